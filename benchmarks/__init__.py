@@ -1,0 +1,1 @@
+"""Workloads, and the harnesses that time them. See docs/benchmarks.md."""

@@ -1,0 +1,255 @@
+"""Arrays, frames and sparse matrices, described in place so that kernels can read them."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from fastgd.kernels.checks import BAD_ROW, UNSORTED, has_duplicates, inspect_structure
+from fastgd.kernels.pack import KINDS, SWAPPED
+from fastgd.kernels.rows import Array, Columns, Dense, Sparse
+from fastgd.kernels.simd import Floats
+from fastgd.kernels.threads import MAX_PARTS, in_parallel
+
+_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """The user's X. ``arrays`` keeps alive the memory that ``layout`` points into."""
+
+    layout: Dense | Sparse | Columns
+    n_rows: int
+    arrays: list[Any]
+    labels: list[Any] | None = None
+    duplicates: bool = False  # whether a sparse row stores some column twice
+
+
+def place(name: str, row: int, column: Any = None) -> str:
+    """Name a cell in a message."""
+    return f"{name}, row {row}" if column is None else f"{name}, column {column!r}, row {row}"
+
+
+def is_sparse(X: Any) -> bool:
+    """Whether this is a SciPy sparse matrix, without importing SciPy to find out."""
+    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(X))
+
+
+def _frozen(array: Array) -> Array:
+    """A read-only view. Numba would compile again for each of writable and read-only."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _numbers(values: Any, name: str, label: Any = None) -> Array:
+    """An array of a type that kernels read, or an error that says what it holds."""
+    if np.ma.is_masked(values):
+        row, *column = np.argwhere(np.ma.getmaskarray(values))[0].tolist()
+        raise ValueError(f"{place(name, row, *column)} is masked. Drop or fill masked cells first.")
+    where = name if label is None else f"{name}, column {label!r}"
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{where} is not a rectangular table of numbers: {error}") from error
+    kind = array.dtype.kind
+    if kind == "b":
+        return array.view(np.uint8)
+    if array.dtype.str[1:] in KINDS:
+        return array
+    if kind == "c":
+        raise ValueError(f"Complex data not supported: {where} holds complex numbers.")
+    if kind not in "fO":
+        what = {"M": "dates", "m": "durations", "V": "records"}.get(kind, "text")
+        raise ValueError(f"{where} holds {what} ({array.dtype}). Convert it to numbers first.")
+    if kind == "O":
+        for index, cell in np.ndenumerate(array):
+            if isinstance(cell, str | bytes | complex) or hasattr(cell, "timetuple"):
+                cell_name = place(name, *(*index, label)[:2]) if index else name
+                raise ValueError(f"{cell_name} holds {cell!r}, which is not a real number.")
+    try:
+        return array.astype(np.float32 if array.itemsize == 2 else np.float64)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{where} holds something that is not a number: {error}") from error
+
+
+def _as_frame(X: Any) -> Any:
+    """A Narwhals frame for a data frame or series of any library, and otherwise None."""
+    if isinstance(X, np.ndarray | list | tuple):
+        return None
+    import narwhals as nw
+
+    wrapped = nw.from_native(X, pass_through=True, allow_series=True)
+    if isinstance(wrapped, nw.LazyFrame):
+        raise TypeError("A lazy frame cannot be read in place. Collect it, or use fastgd.scan.")
+    if isinstance(wrapped, nw.Series):
+        return wrapped.to_frame()
+    return wrapped if isinstance(wrapped, nw.DataFrame) else None
+
+
+def _chunks(series: Any, name: str) -> list[Array]:
+    """A frame's column as NumPy views of its chunks."""
+    import narwhals as nw
+
+    dtype, native = series.dtype, series.to_native()
+    if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)):
+        raise ValueError(
+            f"{name}, column {series.name!r} has the type {dtype}. Convert it to numbers first: "
+            "one-hot encode categories and text, and turn dates into counts."
+        )
+    if not isinstance(native.dtype if hasattr(native, "dtype") else None, np.dtype) or dtype == nw.Object:
+        if series.null_count():
+            row = int(series.is_null().arg_true()[0])
+            raise ValueError(f"{place(name, row, series.name)} is missing (null or NaN).")
+    if dtype in (nw.Decimal, nw.Int128):
+        parts = [series.cast(nw.Float64).to_numpy()]
+    elif series.implementation.is_polars():
+        parts = [chunk.to_numpy() for chunk in native.get_chunks()]
+    elif series.implementation.is_pyarrow() or hasattr(native.dtype, "pyarrow_dtype"):
+        arrow = native if series.implementation.is_pyarrow() else native.array.__arrow_array__()
+        parts = [chunk.to_numpy(zero_copy_only=False) for chunk in arrow.chunks]
+    else:
+        parts = [series.to_numpy()]
+    return [_numbers(part, name, series.name) for part in parts if len(part)]
+
+
+def _one_block(frame: Any) -> Array | None:
+    """A pandas frame as one array, when it is stored as one."""
+    if not frame.implementation.is_pandas():
+        return None
+    head = frame.to_native().iloc[:1]
+    first = head.to_numpy()
+    whole = first.dtype.kind in "fiub" and np.may_share_memory(first, head.to_numpy())
+    return frame.to_native().to_numpy() if whole else None
+
+
+def _kind(dtype: np.dtype[Any]) -> int:
+    return KINDS.index(dtype.str[1:]) + (0 if dtype.isnative else SWAPPED)
+
+
+def _from_columns(columns: list[list[Array]]) -> Columns:
+    chunks = []
+    for column in columns:
+        row = 0
+        for part in column:
+            chunks.append((row, row + len(part), part.ctypes.data, part.strides[0], _kind(part.dtype)))
+            row += len(part)
+    first = np.cumsum([0, *map(len, columns)], dtype=np.int64)
+    return Columns(np.array(chunks, np.int64).reshape(-1, 5), first, len(columns))
+
+
+def as_dense(array: Array) -> Dense | None:
+    """A float matrix whose rows are each contiguous, as it lies. None for any other."""
+    (m, d), flags = array.shape, array.flags
+    if array.dtype not in _FLOATS or not flags.aligned:
+        return None
+    if flags.c_contiguous:
+        return Dense(_frozen(array.reshape(-1)), d, d)
+    size, (down, across) = array.itemsize, array.strides
+    if (across != size and d > 1) or down < d * size:
+        return None
+    flat = as_strided(array, ((m - 1) * down // size + d,), (size,), writeable=False)
+    return Dense(flat, down // size, d)
+
+
+def _from_array(array: Array) -> Dense | Columns:
+    dense = as_dense(array)
+    if dense is not None:
+        return dense
+    m, d = array.shape
+    chunks = np.empty((d, 5), np.int64)
+    chunks[:] = 0, m, array.ctypes.data, array.strides[0], _kind(array.dtype)
+    chunks[:, 2] += array.strides[1] * np.arange(d)
+    return Columns(chunks, np.arange(d + 1, dtype=np.int64), d)
+
+
+def _from_sparse(X: Any, name: str, n_jobs: int | None) -> Matrix:
+    if X.format in ("csc", "bsr"):
+        X.copy().check_format(full_check=True)  # SciPy's conversion trusts the indices too
+    X = X.tocsr()
+    (m, d), starts, indices = X.shape, X.indptr, X.indices
+    if len(starts) != m + 1 or starts[0] != 0 or starts[-1] > min(len(indices), len(X.data)):
+        raise ValueError(f"{name} is not valid CSR: indptr does not match its shape and indices.")
+    falls = starts[1:] < starts[:-1]
+    if falls.any():
+        raise ValueError(f"{name} is not valid CSR: indptr decreases at row {falls.argmax()}.")
+    values = _numbers(X.data, name)
+    values = _frozen(np.require(values, values.dtype.newbyteorder("="), "CA"))
+    columns, starts = (
+        _frozen(np.require(index, f"i{index.itemsize}", "CA").view(f"u{index.itemsize}"))
+        for index in (indices, starts)
+    )
+    parts = min(MAX_PARTS, 1 + int(starts[-1]) // 2**20)
+    found = np.tile(np.array([-1, 0], np.int64), (parts, 1))
+
+    def inspect(p: int) -> None:
+        inspect_structure(columns, starts, d, m * p // parts, m * (p + 1) // parts, found[p])
+
+    in_parallel(inspect, parts, n_jobs)
+    for row in found[found[:, BAD_ROW] >= 0, BAD_ROW]:
+        raise ValueError(f"{place(name, row)} has a column index out of range for {d} columns.")
+    twice = found[:, UNSORTED].any() and has_duplicates(columns, starts, np.full(d, -1, np.int64))
+    return Matrix(Sparse(values, columns, starts, None, d), m, [values, X], duplicates=bool(twice))
+
+
+def as_matrix(X: Any, n_jobs: int | None, *, name: str = "X", allow_flat: bool = False) -> Matrix:
+    """Describe X without copying it. Its values are checked by the first pass that reads them."""
+    labels = None
+    if (frame := None if is_sparse(X) else _as_frame(X)) is not None and X.shape[1:]:
+        labels = list(frame.columns)
+        block = _one_block(frame)
+        if block is None and labels:
+            columns = [_chunks(series, name) for series in frame.iter_columns()]
+            arrays = [part for column in columns for part in column]
+            return Matrix(_from_columns(columns), len(frame), arrays, labels)
+        X = np.empty((len(frame), 0)) if block is None else block
+    elif frame is not None:
+        X = as_values(X, name)
+    array = X if is_sparse(X) else _numbers(X, name)
+    if array.ndim == 1 and allow_flat:
+        array = array.reshape(-1, 1)
+    if array.ndim != 2:
+        raise ValueError(
+            f"{name} must be 2-D, but has the shape {array.shape}. Reshape your data with "
+            "reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row."
+        )
+    if array.shape[1] == 0:
+        raise ValueError(
+            f"{name} has 0 feature(s) (shape={array.shape}) while a minimum of 1 is required."
+        )
+    if is_sparse(array):
+        return _from_sparse(array, name, n_jobs)
+    return Matrix(_from_array(array), len(array), [X if isinstance(X, np.memmap) else array], labels)
+
+
+def as_values(values: Any, name: str) -> Array:
+    """Targets, weights or coefficients as one array."""
+    if is_sparse(values):
+        raise TypeError(f"{name} must be dense, but is a sparse matrix. Use {name}.toarray().")
+    frame = _as_frame(values)
+    if frame is None:
+        return _numbers(values, name)
+    columns = [_chunks(series, name) or [np.empty(0)] for series in frame.iter_columns()]
+    joined = [parts[0] if len(parts) == 1 else np.concatenate(parts) for parts in columns]
+    return np.column_stack(joined) if getattr(values, "shape", ())[1:] else joined[0]
+
+
+def as_weights(weights: Any, n_rows: int) -> Floats:
+    """Checked sample weights. None gives an empty array, which kernels read as ones."""
+    if weights is None:
+        return _NO_WEIGHTS
+    array = as_values(weights, "sample_weight")
+    if array.shape not in ((), (n_rows,)):
+        raise ValueError(f"sample_weight has the shape {array.shape}, but X has {n_rows} rows.")
+    array = np.require(np.broadcast_to(array, n_rows), np.float64, "CA")
+    if n_rows and not (array.min() >= 0 and array.max() < 1e150):
+        row = int(np.argmin((array >= 0) & (array < 1e150)))
+        raise ValueError(
+            f"{place('sample_weight', row)} is {array[row]}. Weights must be finite and not negative."
+        )
+    return _frozen(array)
+
+
+_NO_WEIGHTS = _frozen(np.empty(0))

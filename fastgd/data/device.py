@@ -1,0 +1,2 @@
+def is_on_device(X):
+    return False

@@ -1,0 +1,94 @@
+"""Means and covariances of terms and targets, which can be merged in any order."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from fastgd.data.polynomial import Basis
+from fastgd.kernels.simd import Floats
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Weighted moments of ``width`` terms followed by the targets.
+
+    The mean is kept as ``origin + offset``, with the origin a value from the data. A column of Unix
+    times then merges as accurately as any other, and a constant has a variance of exactly zero.
+    """
+
+    weight: float
+    n_rows: int
+    width: int
+    origin: Floats
+    offset: Floats
+    covariance: Floats  # a matrix, or only its diagonal
+    basis: Basis | None = None
+
+    @property
+    def mean(self) -> Floats:
+        """The mean of each term and target."""
+        return self.origin + self.offset
+
+    @property
+    def variance(self) -> Floats:
+        """The variance of each term and target."""
+        return self.covariance if self.covariance.ndim == 1 else self.covariance.diagonal()
+
+    def mean_from(self, center: Floats) -> Floats:
+        """The mean of the terms less ``center``, without the rounding of ``mean``."""
+        return (self.origin[: self.width] - center) + self.offset[: self.width]
+
+    def __add__(self, other: Self) -> Self:
+        """Merge with the moments of other rows (Chan, Golub and LeVeque, 1979)."""
+        if not (self.weight and other.weight):
+            return replace(self if self.weight else other, n_rows=self.n_rows + other.n_rows)
+        if self.basis is not None and other.basis is not None and self.basis != other.basis:
+            columns = self._of_columns() + other._of_columns()
+            basis = self.basis.covering(columns.mean, np.sqrt(columns.variance))
+            return self.in_basis(basis) + other.in_basis(basis)
+        weight = self.weight + other.weight
+        mine, theirs = self.weight / weight, other.weight / weight
+        apart = (other.origin - self.origin) + (other.offset - self.offset)
+        between = apart * apart if self.covariance.ndim == 1 else np.outer(apart, apart)
+        return replace(
+            self,
+            weight=weight,
+            n_rows=self.n_rows + other.n_rows,
+            offset=self.offset + theirs * apart,
+            covariance=mine * self.covariance + theirs * (other.covariance + mine * between),
+        )
+
+    def compact(self) -> Self:
+        """A copy to keep, whose origin is the mean and so no longer a value from any row."""
+        offset = (self.origin - self.mean) + self.offset
+        return replace(self, origin=self.mean, offset=offset, covariance=self.covariance.copy())
+
+    def diagonal(self) -> Self:
+        """The same moments without the covariances."""
+        return replace(self, covariance=self.variance.copy())
+
+    def _of_columns(self) -> "Moments":
+        """The diagonal moments of the user's columns, recovered from the first-degree terms."""
+        assert self.basis is not None
+        shift, scale, d = self.basis.shift, self.basis.scale, self.basis.n_features
+        variance = self.variance[:d] / scale**2
+        return Moments(self.weight, self.n_rows, d, shift, self.mean[:d] / scale, variance)
+
+    def in_basis(self, basis: Basis | None) -> Self:
+        """The moments of the same rows in another basis. A bare diagonal is only approximate."""
+        if self.basis is None or basis is None or basis == self.basis:
+            return self
+        from scipy import sparse
+
+        change = basis.in_terms_of(self.basis)
+        targets = sparse.eye_array(len(self.origin) - self.width)
+        linear = sparse.block_diag([change[1:, 1:], targets], format="csr")
+        origin = linear @ self.origin
+        origin[: self.width] += change[1:, [0]].toarray().ravel()
+        if self.covariance.ndim == 1:
+            covariance = linear.power(2) @ self.covariance
+        else:
+            covariance = linear @ (linear @ self.covariance).T
+        offset = linear @ self.offset
+        return replace(self, origin=origin, offset=offset, covariance=covariance, basis=basis)

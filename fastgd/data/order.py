@@ -1,0 +1,93 @@
+"""The orders in which an epoch meets the rows, handed out in pieces of bounded size."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgd.data.features import BLOCK_VALUES
+from fastgd.data.table import Table
+from fastgd.kernels.rows import IN_ORDER, Columns
+from fastgd.kernels.shuffle import permute, shuffle_windows
+from fastgd.kernels.simd import Indices
+
+_DISK_VALUES = 2**22  # a window of a memory-mapped table
+
+
+class Piece(NamedTuple):
+    """Positions ``start`` to ``stop`` of ``order``, whose entries are rows of ``table``."""
+
+    table: Table
+    order: Indices
+    start: int
+    stop: int
+
+
+def permutations(n_rows: int, key: int, count: int, start: int = 0, stop: int = 0) -> Indices:
+    """A stretch, by default all, of each of ``count`` permutations, with keys from ``key`` on."""
+    out = np.empty((count, (stop or n_rows) - start), np.int64)
+    permute(n_rows, key, start, out)
+    return out
+
+
+def is_on_disk(table: Table) -> bool:
+    """Whether the rows are memory-mapped, and too many to count on the page cache."""
+    return any(isinstance(a, np.memmap) and a.nbytes > 2**28 for a in table.features.matrix.arrays)
+
+
+def _piece(table: Table, positions: Indices) -> Piece:
+    return Piece(table, table.rows[positions] if table.rows.size else positions, 0, len(positions))
+
+
+def in_order(table: Table, size: int) -> Iterator[Piece]:
+    """The rows as they lie."""
+    for start in range(0, table.n_rows, size):
+        yield Piece(table, table.rows, start, min(start + size, table.n_rows))
+
+
+def permuted(table: Table, size: int, key: int) -> Iterator[Piece]:
+    """One permutation of all the rows."""
+    for _, _, start, stop in in_order(table, size):
+        yield _piece(table, permutations(table.n_rows, key, 1, start, stop)[0])
+
+
+def window_shuffled(table: Table, size: int, key: int, multiple: int) -> Iterator[Piece]:
+    """Every row once, in windows that fit a cache, with each piece a multiple of ``multiple``.
+
+    The table is cut into equal stretches. A window takes one short run of rows, at random, from
+    each stretch, and is then shuffled. So memory is read in runs, and every window represents the
+    whole table even if that is sorted. The order depends on the shape alone, not on the layout.
+    """
+    values = _DISK_VALUES if is_on_disk(table) else BLOCK_VALUES
+    n_rows, window = table.n_rows, max(512, min(values // 8, values // table.width))
+    windows = -(-n_rows // window)
+    if windows == 1:
+        yield _piece(table, permutations(n_rows, key, 1)[0])
+        return
+    stretches = min(64 if is_on_disk(table) else 256, window // 16)
+    runs = (permutations(windows, key, stretches) + windows * np.arange(stretches)[:, None]).T
+    together, left = max(1, size // window), IN_ORDER
+    for first in range(0, windows, together):
+        some = np.ascontiguousarray(runs[first : first + together])
+        starts, stops = some * n_rows // runs.size, (some + 1) * n_rows // runs.size
+        order = np.empty(left.size + int((stops - starts).sum()), np.int64)
+        order[: left.size], rows = left, np.empty(window + stretches, np.int64)
+        shuffle_windows(starts, stops, key + stretches + first, rows, order[left.size :])
+        usable = order.size - (order.size % multiple if first + together < windows else 0)
+        order, left = order[:usable], order[usable:]
+        if usable:
+            yield _piece(table, order)
+
+
+def copied(piece: Piece) -> Piece:
+    """The same rows in the same order, from a dense copy of just those rows."""
+    table, order, start, stop = piece
+    scattered = isinstance(table.features.matrix.layout, Columns) or is_on_disk(table)
+    if not (order.size and scattered):
+        return Piece(table.subset(order).copy_rows(start, stop), IN_ORDER, 0, stop - start)
+    # Columns and disks are read front to back, and the copy is then visited in the order wanted.
+    ascending = np.argsort(order[start:stop])
+    visits = np.empty_like(ascending)
+    visits[ascending] = np.arange(stop - start)
+    copy = table.subset(order[start:stop][ascending]).copy_rows(0, stop - start)
+    return Piece(copy, visits, 0, stop - start)

@@ -1,0 +1,174 @@
+"""Polynomial terms, in the order of scikit-learn's ``PolynomialFeatures``.
+
+Plain powers of a column far from zero are nearly collinear, so fits use powers of
+z = (x - shift) * scale. Those span the same polynomials, and the binomial theorem converts.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from fastgd.kernels.rows import Terms
+from fastgd.kernels.simd import Floats, Indices, padded
+
+MAX_TERMS = 1_000_000
+MAX_DEGREE = 50
+
+
+def count_terms(n_features: int, degree: int, interaction_only: bool) -> int:
+    """The number of terms, without the constant. Refuses more than ``MAX_TERMS``."""
+    if interaction_only:
+        count = sum(math.comb(n_features, k) for k in range(1, degree + 1))
+    else:
+        count = math.comb(n_features + degree, degree) - 1
+    if degree > 1 and count > MAX_TERMS:
+        raise ValueError(
+            f"degree={degree} on {n_features:,} columns makes {count:,} terms, and the limit is "
+            f"{MAX_TERMS:,}. Lower degree, or use fewer columns."
+        )
+    return count
+
+
+class _Tree:
+    """Monomials as a tree: each is its parent times one more column. Node 0 is the constant."""
+
+    def __init__(self, n_features: int, degree: int, interaction_only: bool) -> None:
+        parents, factors = [np.zeros(1, np.int64)], [np.zeros(1, np.int64)]
+        children, self.levels = [], [slice(0, 1)]
+        for level in range(degree):
+            last = self.levels[-1]
+            lowest = factors[-1] + (interaction_only and level > 0)
+            counts = n_features - lowest
+            children.append(last.stop + np.cumsum(counts) - counts - lowest)
+            self.levels.append(slice(last.stop, last.stop + int(counts.sum())))
+            parents.append(np.repeat(np.arange(last.start, last.stop), counts))
+            nodes = np.arange(last.stop, self.levels[-1].stop)
+            factors.append(nodes - np.repeat(children[-1], counts))
+        self.parent, self.factor = np.concatenate(parents), np.concatenate(factors)
+        self.child = np.concatenate(children)  # node times column f is node child[node] + f
+
+    def at(self, point: Floats) -> Floats:
+        """Every monomial's value at one point."""
+        values = np.ones(len(self.parent))
+        for level in self.levels[1:]:
+            values[level] = values[self.parent[level]] * point[self.factor[level]]
+        return values
+
+    @functools.cached_property
+    def splits(self) -> tuple[Indices, Indices, Indices, Floats]:
+        """Every way to write a monomial as a product: whole, kept, dropped, binomial count."""
+        root = np.zeros(1, np.int64)
+        found = [(root, root, root, np.ones(1))]
+        for level in self.levels[1:]:
+            whole, kept, dropped, ways = found[-1]
+            first, stop = np.searchsorted(whole, self.parent[level] + [[0], [1]])
+            counts = stop - first
+            source = np.repeat(stop - np.cumsum(counts), counts) + np.arange(counts.sum())
+            whole = np.repeat(np.arange(level.start, level.stop), counts)
+            kept, dropped, column = kept[source], dropped[source], self.factor[whole]
+            whole, ways = np.tile(whole, 2), np.tile(ways[source], 2)
+            kept = np.concatenate([self.child[kept] + column, kept])
+            dropped = np.concatenate([dropped, self.child[dropped] + column])
+            keys = whole * len(self.parent) + kept
+            _, one, same = np.unique(keys, return_index=True, return_inverse=True)
+            found.append((whole[one], kept[one], dropped[one], np.bincount(same, ways)))
+        whole, kept, dropped, ways = (np.concatenate(part) for part in zip(*found, strict=True))
+        return whole, kept, dropped, ways
+
+
+_tree = functools.lru_cache(maxsize=4)(_Tree)
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """The monomials of z = (x - shift) * scale, up to a degree.
+
+    A basis that is not ``movable`` keeps z = x: penalties and ``fit_intercept=False`` are
+    statements about the coefficients of the plain powers.
+    """
+
+    degree: int
+    interaction_only: bool
+    movable: bool
+    shift: Floats
+    scale: Floats
+
+    @classmethod
+    def plain(cls, n_features: int, degree: int, interaction_only: bool, movable: bool) -> Self:
+        """The powers of x itself."""
+        count_terms(n_features, degree, interaction_only)
+        return cls(degree, interaction_only, movable, np.zeros(n_features), np.ones(n_features))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Basis) and all(
+            map(np.array_equal, vars(self).values(), vars(other).values())
+        )
+
+    @property
+    def n_features(self) -> int:
+        """The number of the user's columns."""
+        return len(self.shift)
+
+    @property
+    def width(self) -> int:
+        """The number of terms."""
+        return len(self._tree.parent) - 1
+
+    @property
+    def _tree(self) -> _Tree:
+        return _tree(self.n_features, self.degree, self.interaction_only)
+
+    def terms(self) -> Terms:
+        """The recipe for kernels, whose shift is padded to whole vectors."""
+        shift = np.zeros(padded(self.n_features))
+        shift[: self.n_features] = self.shift
+        return Terms(shift, np.array(self.scale), self._tree.parent[1:] - 1, self._tree.factor[1:])
+
+    def around(self, mean: Floats, deviation: Floats) -> Self:
+        """The basis that standardises columns with this mean and standard deviation."""
+        if not self.movable:
+            return self
+        return replace(self, shift=mean, scale=1.0 / np.where(deviation > 0, deviation, 1.0))
+
+    def covering(self, mean: Floats, deviation: Floats) -> Self:
+        """This basis while it still suits such columns, and otherwise one that does."""
+        spread = np.where(deviation > 0, deviation * self.scale, 1.0)
+        near = np.abs(mean - self.shift) * self.scale < 0.5
+        return self if np.all(near & (spread > 0.5) & (spread < 2)) else self.around(mean, deviation)
+
+    def _entries(self, shift: Floats | float, scale: Floats | float) -> tuple[Any, Any, Floats]:
+        whole, kept, dropped, ways = self._tree.splits
+        slope, offset = self.scale / scale, (shift - self.shift) * self.scale
+        return whole, kept, ways * self._tree.at(slope)[kept] * self._tree.at(offset)[dropped]
+
+    def in_terms_of(self, other: "Basis") -> Any:
+        """The sparse matrix that makes (1, these terms) from (1, the other's terms)."""
+        from scipy import sparse
+
+        whole, kept, values = self._entries(other.shift, other.scale)
+        return sparse.csr_array((values, (whole, kept)))
+
+    def convert(self, thetas: Floats, to: "Basis | None" = None) -> Floats:
+        """Rewrite rows of coefficients, intercept last, for another basis or for plain powers."""
+        if to is None and not self.movable:
+            return thetas
+        whole, kept, values = self._entries(*((0.0, 1.0) if to is None else (to.shift, to.scale)))
+        # Node t is coefficient t - 1, which makes the constant the last.
+        rows = [np.bincount(kept, values * theta[whole - 1]) for theta in thetas]
+        return np.roll(rows, -1, axis=1)
+
+
+def term_names(columns: Sequence[str], degree: int, interaction_only: bool) -> list[str]:
+    """Names such as ``a``, ``a b`` and ``a^2``."""
+    choose = itertools.combinations if interaction_only else itertools.combinations_with_replacement
+    names = list(columns)
+    for size in range(2, degree + 1):
+        for term in choose(range(len(columns)), size):
+            powers = ((columns[j], len(list(same))) for j, same in itertools.groupby(term))
+            names.append(" ".join(name if k == 1 else f"{name}^{k}" for name, k in powers))
+    return names

@@ -1,0 +1,363 @@
+"""Rows in memory, as a ``Source``. Streams and Dask hand each of their blocks to one of these."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from fastgd.data.containers import Matrix, as_dense, as_matrix, as_values, as_weights
+from fastgd.data.features import BLOCK_VALUES, LARGEST, Features, check_finite
+from fastgd.data.moments import Moments
+from fastgd.data.polynomial import Basis
+from fastgd.data.source import Bend, View
+from fastgd.data.views import viewed_moments
+from fastgd.data.workspace import add_up, make_scratch, over_parts, pad, tile_rows
+from fastgd.kernels import gradient, moments
+from fastgd.kernels.losses import Loss
+from fastgd.kernels.rows import IN_ORDER, Array, Data, Rows, Sparse
+from fastgd.kernels.simd import Floats, Indices, padded
+
+_FAR = 1e4  # a squared mean this many variances from the origin costs four digits
+
+
+@dataclass(frozen=True)
+class Table:
+    """Features, a matrix of targets and weights; all of their rows, or those in ``rows``."""
+
+    features: Features
+    y: Array
+    weights: Floats
+    flat: bool = True  # whether the user's y was 1-D
+    rows: Indices = field(default_factory=lambda: IN_ORDER)
+    repeatable = True
+
+    @classmethod
+    def read(
+        cls, X: Any, y: Any, weights: Any = None, n_jobs: int | None = 1, *, allow_flat: bool = False
+    ) -> Self:
+        """Check the shapes and types of the user's arguments. There may be no rows."""
+        matrix = as_matrix(X, n_jobs, allow_flat=allow_flat)
+        if y is None:
+            raise ValueError("Fitting requires y to be passed, but the target y is None.")
+        y = as_values(y, "y")
+        if y.ndim not in (1, 2) or 0 in y.shape[1:]:
+            raise ValueError(f"y must be 1-D, or 2-D with a column for each target; got {y.shape}.")
+        if len(y) != matrix.n_rows:
+            raise ValueError(f"X has {matrix.n_rows} rows, but y has {len(y)}.")
+        targets = y[:, None] if y.ndim == 1 else y
+        if as_dense(targets) is None:
+            targets = np.require(targets, np.float64, "CA")
+        return cls(Features(matrix, None, n_jobs), targets, as_weights(weights, len(y)), y.ndim == 1)
+
+    def require_rows(self) -> Self:
+        """Refuse a table with nothing to learn from."""
+        if self.n_rows == 0:
+            raise ValueError("X has no rows (0 samples), and at least 1 is required.")
+        if self.weight == 0:
+            raise ValueError("sample_weight is zero for every row, so there is nothing to fit.")
+        return self
+
+    @property
+    def width(self) -> int:
+        """The number of terms."""
+        return self.features.width
+
+    @property
+    def n_targets(self) -> int:
+        """The number of targets."""
+        return int(self.y.shape[1])
+
+    @property
+    def n_features(self) -> int:
+        """The number of the user's columns."""
+        return self.features.matrix.layout.width
+
+    @property
+    def labels(self) -> list[Any] | None:
+        """The names of the user's columns, if they have any."""
+        return self.features.matrix.labels
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows."""
+        return self.rows.size or len(self.y)
+
+    @property
+    def row_entries(self) -> float:
+        """The values stored in a typical row."""
+        return self.features.row_entries
+
+    @functools.cached_property
+    def counted(self) -> Indices | None:
+        """The rows whose weight is not zero, or None if that is all of them."""
+        weights = self._weights_in_use
+        if weights.size == 0 or weights.min() > 0:
+            return None
+        return self.rows[weights > 0] if self.rows.size else np.flatnonzero(weights)
+
+    @functools.cached_property
+    def weight(self) -> float:
+        """The sum of the weights."""
+        return float(self._weights_in_use.sum() if self.weights.size else self.n_rows)
+
+    @property
+    def _weights_in_use(self) -> Floats:
+        return self.weights[self.rows] if self.weights.size and self.rows.size else self.weights
+
+    def tables(self) -> Iterator["Table"]:
+        """Itself, as the only chunk of a stream."""
+        yield self
+
+    def subset(self, rows: Indices) -> Self:
+        """Only these rows, of which there must be some. Nothing is copied."""
+        return replace(self, rows=rows)
+
+    def without_targets(self) -> Self:
+        """The same rows with y = 0, whose gradient is a product with the Hessian."""
+        return replace(self, y=np.zeros((len(self.y), 1)))
+
+    def reweighted(self, factors: Floats) -> Self:
+        """The same rows, with each weight multiplied by a factor."""
+        weights = factors * self.weights if self.weights.size else factors
+        return replace(self, weights=as_weights(weights, len(weights)))
+
+    def spread(self, count: int) -> Self:
+        """About ``count`` rows that carry weight, one at random from each stretch of the table."""
+        pool = self.rows if self.counted is None else self.counted
+        total = pool.size or self.n_rows
+        if total <= count:
+            return self
+        places = (np.arange(count) + np.random.default_rng(0).random(count)) * (total / count)
+        picks = np.unique(np.minimum(places.astype(np.int64), total - 1))
+        return self.subset(pool[picks] if pool.size else picks)
+
+    def in_basis(self, basis: Basis | None) -> Self:
+        """The same rows, with polynomial terms in this basis."""
+        if basis is self.features.basis:
+            return self
+        return replace(self, features=replace(self.features, basis=basis))
+
+    def expanded(self, basis: Basis | None) -> Self:
+        """The same rows, in a basis of this kind that suits them."""
+        if basis is not None and basis.movable and self.weight:
+            columns, d = self.spread(4096).moments(diagonal=True), self.width
+            basis = basis.around(columns.mean[:d], np.sqrt(columns.variance[:d]))
+        return self.in_basis(basis)
+
+    def data(self, X: Rows, target: int | None = None) -> Data:
+        """What kernels read, with every target or one."""
+        y = as_dense(self.y if target is None else self.y[:, target : target + 1])
+        assert y is not None
+        return Data(X, y, self.weights)
+
+    def check_values(self) -> None:
+        """Raise for the first unusable value in X or y."""
+        self.features.check_values()
+        check_finite(self.y[:, 0] if self.flat else self.y, "y")
+
+    @functools.cached_property
+    def origin(self) -> Floats:
+        """A typical value of each term and target: the median of three rows."""
+        pool = self.rows if self.counted is None else self.counted
+        last = (pool.size or self.n_rows) - 1
+        rows = np.array([0, last // 2, last], np.int64)
+        rows = pool[rows] if pool.size else rows
+        three = np.concatenate([self.features.take(rows, 0, 3), self.y[rows]], axis=1)
+        three.sort(axis=0)
+        return three[1]
+
+    @functools.cached_property
+    def sparse_rows(self) -> Sparse | None:
+        """Sparse rows, with columns that lie far from zero shifted if every row stores them.
+
+        Centring sparse sums afterwards cancels digits only in such columns, Unix times for one.
+        """
+        X = self.features.in_place
+        if not isinstance(X, Sparse):
+            return None
+        origin = self.origin[: X.width]
+        if not origin.any():
+            return X
+        some = self.spread(64)._sum_products(X, np.zeros_like(self.origin), True, None)
+        far = np.flatnonzero((some.mean**2 > _FAR * some.variance)[: X.width] & (origin != 0))
+        if far.size == 0:
+            return X
+        if self.features.matrix.duplicates:
+            return None if X.width <= 1024 else X
+        stored = X.columns[: X.starts[-1]]
+        blocks = np.array_split(stored, 1 + stored.size // max(BLOCK_VALUES, X.width))
+        counts = sum(np.bincount(block.astype(np.intp), minlength=X.width) for block in blocks)
+        full = far[np.asarray(counts)[far] == len(self.y)]
+        shift = np.zeros(X.width)
+        shift[full] = origin[full]
+        return X._replace(shift=shift) if full.size else X
+
+    @property
+    def fastest(self) -> Rows:
+        """The layout for passes that can work on many rows at once."""
+        X = self.features.fastest
+        return (self.sparse_rows or self.features.staged) if isinstance(X, Sparse) else X
+
+    def gradient(self, center: Floats, thetas: Floats, losses: list[Loss]) -> Floats:
+        """For each theta, the summed gradient and then the sums of ``kernels.gradient``."""
+        X, d = self.fastest, self.width
+        data, table, rows = self.data(X), np.array(losses), min(padded(self.n_rows), tile_rows(X))
+        middle, (thetas, left) = pad(center, d), _uncentered(X, center, thetas)
+
+        def run(start: int, stop: int, out: Floats) -> None:
+            scratch = make_scratch(X, rows)
+            gradient.gradient(data, self.rows, start, stop, middle, thetas, table, scratch, out)
+
+        shape, work = (len(thetas), padded(d + gradient.SUMS)), self.features.row_work * len(thetas)
+        sums = add_up(over_parts(run, self.n_rows, work, shape, self.features.n_jobs))
+        if not np.isfinite(sums[:, : d + gradient.SUM_UZ + 1]).all():
+            self.check_values()
+        if left is not None:
+            sums[:, :d] -= sums[:, d + gradient.SUM_U, None] * left
+        return sums[:, : d + gradient.SUMS]
+
+    def moments(
+        self, *, diagonal: bool = False, bend: Bend | None = None, view: View | None = None
+    ) -> Moments:
+        """Means, and the covariance matrix or only its diagonal, of the terms and targets."""
+        d, size = self.width, self.width + self.n_targets
+        if view is not None:
+            return viewed_moments(self, view, bend)
+        if self.weight == 0:
+            self.check_values()
+            nothing = np.zeros(size), np.zeros(size), np.zeros(size if diagonal else (size, size))
+            return Moments(0.0, self.n_rows, d, *nothing, self.features.basis)
+        X: Rows = self.features.staged
+        origin = self.origin if bend is None else np.append(bend.center, self.origin[d:])
+        if self.sparse_rows is not None and (diagonal or self.row_entries < 0.15 * d):
+            X = self.sparse_rows
+            origin = np.append(np.zeros(d) if X.shift is None else X.shift, origin[d:])
+        found = self._sum_products(X, origin, diagonal, bend)
+        if not np.max(found.variance) < LARGEST**2 / 1e10:
+            self.check_values()
+            if not np.isfinite(found.variance).all():
+                raise ValueError("The weighted squares of X or y overflow. Rescale them.")
+        far = found.offset**2 > _FAR * found.variance
+        if bend is None and far[d if isinstance(X, Sparse) else 0 :].any():
+            origin = np.where(far, found.mean, origin)
+            if isinstance(X, Sparse):
+                origin[:d] = found.origin[:d]
+            found = self._sum_products(X, origin, diagonal, None)
+        if bend is None and np.min(found.variance) < 1e-290:
+            self._refuse_underflow(found)
+        return found
+
+    def target_moments(self) -> Moments:
+        """Diagonal moments that cover the targets, without reading X."""
+        stand_in = as_matrix(self.y[:, :1], 1)
+        targets = replace(self, features=Features(stand_in, None, self.features.n_jobs))
+        try:
+            return targets.moments(diagonal=True)
+        except ValueError:
+            self.check_values()  # names y, where the stand-in would name X
+            raise
+
+    def _refuse_underflow(self, found: Moments) -> None:
+        size = np.abs(found.origin) + np.abs(found.offset)
+        for j in np.flatnonzero((found.variance < 1e-290) & (found.offset != 0) & (size < 1e-140)):
+            labels = self.features.matrix.labels or range(self.width)
+            column = f"X, column {labels[j]!r}" if j < len(labels) else "y"
+            if j < len(labels) or j >= self.width:
+                raise ValueError(f"{column} is too small: its squares underflow. Rescale it.")
+
+    def sample(self, n_rows: int, rough: bool) -> tuple[Moments, float]:
+        """Moments of some rows, ``rough`` ones in float32, and their share of all the weight."""
+        some = self.spread(n_rows)
+        if rough and self.features.basis is None and self.sparse_rows is None:
+            found = some._sum_products(self.features.staged, some.origin, False, None, np.float32)
+            if np.isfinite(found.variance).all():
+                return found, some.weight / self.weight
+        return some.moments(), some.weight / self.weight
+
+    def _sum_products(
+        self, X: Rows, origin: Floats, diagonal: bool, bend: Bend | None, dtype: Any = np.float64
+    ) -> Moments:
+        d, size = self.width, len(origin)
+        data, center, y0, at = self.data(X), pad(origin[:d], d), origin[d:].copy(), None
+        if bend is not None:
+            theta = _uncentered(X, bend.center, bend.theta[None])[0][0]
+            at = moments.Curvature(theta, bend.target, bend.loss, bend.damping)
+        rows = min(padded(self.n_rows), tile_rows(X), 256) * 8 // np.dtype(dtype).itemsize
+
+        def run(start: int, stop: int, out: Floats) -> None:
+            scratch = make_scratch(X, rows, extra=self.n_targets + 1, dtype=dtype)
+            moments.moments(data, self.rows, start, stop, center, y0, at, scratch, out)
+
+        products = 0.0 if diagonal else product_work(self.row_entries, isinstance(X, Sparse))
+        shape = 2 if diagonal else padded(size + 1), padded(size + 1)
+        work = 2 * self.features.row_work + products
+        sums = add_up(over_parts(run, self.n_rows, work, shape, self.features.n_jobs))
+        totals = sums[0 if diagonal else size]
+        weight = float(totals[size])
+        with np.errstate(all="ignore"):  # the caller looks into anything that is not finite
+            offset = totals[:size] / (weight or 1.0)
+            if diagonal:
+                covariance = variance = sums[1, :size] / (weight or 1.0) - offset * offset
+            else:
+                moments.to_covariance(sums, weight or 1.0, offset)
+                covariance = sums[:size, :size]
+                variance = covariance.diagonal()
+            constant = (variance <= 1e-14 * offset * offset) & (offset != 0)  # only rounding is left
+        if constant.any():
+            covariance[constant] = covariance[..., constant] = 0.0
+        return Moments(weight, self.n_rows, d, origin, offset, covariance, self.features.basis)
+
+    def residuals(self, center: Floats, thetas: Floats) -> Floats:
+        """Prediction less target for each row, with a column for each target."""
+        fitted = self.features.predict(center, thetas, self.rows)
+        fitted -= self.y[self.rows] if self.rows.size else self.y
+        if not np.isfinite(fitted).all():
+            self.check_values()
+        return fitted
+
+    def longest_row(self, center: Floats, gain: Floats) -> float:
+        """The largest value of sum(gain * (x - center) ** 2) over the rows."""
+        X: Rows = self.sparse_rows or self.features.staged
+        left = left_to_center(X, center)
+        middle, gains = pad(center if left is None else left, X.width), pad(gain, X.width)
+
+        def run(start: int, stop: int, out: Floats) -> None:
+            scratch = make_scratch(X, min(padded(self.n_rows), tile_rows(X)), extra=1)
+            moments.longest_row(X, self.rows, start, stop, middle, gains, scratch, out)
+
+        parts = over_parts(run, self.n_rows, self.features.row_work, (1,), self.features.n_jobs)
+        return float(np.max(parts) + (0.0 if left is None else gain @ left**2))
+
+    def copy_rows(self, start: int, stop: int, center: Floats | None = None) -> "Table":
+        """A range of this table's rows as a dense table of terms, less ``center``."""
+        block = self.features.take(self.rows, start, stop, center)
+        return self.with_terms(block, self.rows[start:stop] if self.rows.size else slice(start, stop))
+
+    def with_terms(self, terms: Any, rows: Indices | slice) -> "Table":
+        """A table of the given terms, with the targets and weights of these rows."""
+        layout = as_dense(terms) if isinstance(terms, np.ndarray) else None
+        matrix = Matrix(layout, len(terms), [terms]) if layout else as_matrix(terms, 1)
+        weights = as_weights(self.weights[rows] if self.weights.size else None, matrix.n_rows)
+        return Table(Features(matrix, None, self.features.n_jobs), self.y[rows], weights, self.flat)
+
+
+def product_work(entries: float, sparse: bool) -> float:
+    """The cost of one row's products, in dense values read."""
+    return entries * entries * (2.0 if sparse else 1 / 40)
+
+
+def left_to_center(X: Rows, center: Floats) -> Floats | None:
+    """The part of the centre that sparse rows do not subtract. None for rows that do it all."""
+    if not isinstance(X, Sparse):
+        return None
+    return center if X.shift is None else center - X.shift
+
+
+def _uncentered(X: Rows, center: Floats, thetas: Floats) -> tuple[Floats, Floats | None]:
+    """Padded thetas whose intercepts take over whatever centring the rows leave undone."""
+    thetas, left = pad(thetas, X.width + 1), left_to_center(X, center)
+    if left is not None:
+        thetas[:, X.width] -= thetas[:, : X.width] @ left
+    return thetas, left

@@ -1,0 +1,1 @@
+"""The scikit-learn estimators: they check arguments, call a solver and name its results."""

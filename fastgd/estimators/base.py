@@ -1,0 +1,294 @@
+"""What the two estimators share: checks, predictions, names, progress and pickling.
+
+A fit works on its own objects and sets all of its attributes at the very end, so that an error or
+an interrupt leaves the estimator as it was.
+"""
+
+import contextlib
+import copy
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.callback import CallbackSupportMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fastgd import parameters
+from fastgd.data import cluster, device
+from fastgd.data.blocks import Blocks
+from fastgd.data.containers import as_matrix, is_sparse
+from fastgd.data.features import Features
+from fastgd.data.moments import Moments
+from fastgd.data.polynomial import MAX_DEGREE, Basis, term_names
+from fastgd.data.table import Table
+from fastgd.estimators import storage
+from fastgd.estimators.summary import Summary, summarize
+from fastgd.kernels.losses import LOSSES, SQUARED
+from fastgd.kernels.simd import Floats
+from fastgd.progress import progress_bar
+from fastgd.solvers.factor import Factor
+from fastgd.solvers.model import Model
+from fastgd.solvers.objective import Objective
+from fastgd.solvers.training import mean_losses
+
+_FLOAT = np.dtype(np.float64)
+
+
+def _names(labels: list[Any] | None) -> list[str] | None:
+    named = labels is not None and all(isinstance(label, str) for label in labels)
+    return labels if named else None
+
+
+class Watcher:
+    """Passes a fit's progress to the progress bar and to scikit-learn's callbacks."""
+
+    def __init__(self, estimator: Any, context: Any, report: Any, data: dict[str, Any]) -> None:
+        self.estimator, self.context, self.report, self.data = estimator, context, report, data
+        self.done, self.loss, self.attributes = 0, math.nan, None
+        self.listening = bool(getattr(estimator, "_skl_callbacks", None))
+
+    def within_pass(self, share: float) -> None:
+        """Part of a pass over a stream is done."""
+        self.report(self.done + share, self.loss)
+
+    def after_pass(self, loss: float, attributes: Callable[[], dict[str, Any]]) -> bool:
+        """A pass is done. Return whether a callback asks to stop."""
+        self.done, self.loss = self.done + 1, loss
+        self.report(self.done, loss)
+        if not self.listening:
+            return False
+        task = self.context.subcontext(task_name="iteration")
+        task.call_on_fit_task_begin(estimator=self.estimator, **self.data)
+        arguments = {"estimator": self.estimator, "reconstruction_attributes": attributes}
+        return bool(task.call_on_fit_task_end(**arguments, **self.data))
+
+
+class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """The base of ``GDRegressor`` and ``SGDRegressor``."""
+
+    loss: str
+    epsilon: float | str
+    quantile: float
+    penalty: str | None
+    alpha: float
+    l1_ratio: float
+    degree: int
+    interaction_only: bool
+    fit_intercept: bool
+    max_iter: int
+    warm_start: bool
+    n_jobs: int | None
+    random_state: Any
+    verbose: int
+
+    coef_: Any
+    intercept_: Any
+    n_features_in_: int
+    _model: Model  # accurate to compute with, where there are polynomial terms
+    _moments: Moments | None
+
+    def _objective(self) -> Objective:
+        """Check the shared parameters, and return what they ask to minimise."""
+        parameters.check_choice("loss", self.loss, LOSSES)
+        limits = "(0, inf)" if self.loss == "huber" else "[0, inf)"
+        parameters.check_number("epsilon", self.epsilon, limits, also=["auto"])
+        parameters.check_number("quantile", self.quantile, "(0, 1)")
+        parameters.check_choice("penalty", self.penalty, ["l2", "l1", "elasticnet", None])
+        parameters.check_number("alpha", self.alpha, "[0, inf)")
+        unused = [] if self.penalty == "elasticnet" else [None]
+        parameters.check_number("l1_ratio", self.l1_ratio, "[0, 1]", also=unused)
+        parameters.check_integer("degree", self.degree, 1, MAX_DEGREE)
+        parameters.check_integer("max_iter", self.max_iter, 1)
+        parameters.check_integer("verbose", self.verbose, 0)
+        parameters.check_n_jobs(self.n_jobs)
+        parameters.check_seed(self.random_state)
+        for name in "interaction_only", "fit_intercept", "warm_start":
+            parameters.check_flag(name, getattr(self, name))
+        if self.penalty in ("l1", "elasticnet") and self.alpha == 0:
+            message = f"penalty={self.penalty!r} has no effect while alpha=0: nothing is penalised."
+            warnings.warn(message, stacklevel=4)
+        alpha = float(self.alpha) if self.penalty else 0.0
+        share = float({"l1": 1.0, "elasticnet": self.l1_ratio}.get(self.penalty or "", 0.0))
+        epsilon = None if isinstance(self.epsilon, str) else float(self.epsilon)
+        penalties = alpha * share, alpha * (1.0 - share)
+        return Objective(self.loss, epsilon, float(self.quantile), *penalties, bool(self.fit_intercept))
+
+    def _basis(self, n_features: int, objective: Objective, movable: bool = True) -> Basis | None:
+        if self.degree == 1:
+            return None
+        movable &= objective.fit_intercept and not (objective.l1 or objective.l2)
+        return Basis.plain(n_features, int(self.degree), bool(self.interaction_only), movable)
+
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> Table | Blocks:
+        if cluster.is_dask(X):
+            return cluster.Cluster(X, y, sample_weight, self.n_jobs)
+        return Table.read(X, y, sample_weight, self.n_jobs).require_rows()
+
+    def _check_columns(self, X: Any, n_features: int, labels: list[Any] | None) -> None:
+        """Require the columns of the fit. scikit-learn words the complaint."""
+        mine = getattr(self, "feature_names_in_", None)
+        if n_features != self.n_features_in_ or _names(labels) != (None if mine is None else list(mine)):
+            if _names(labels) is None:
+                X = SimpleNamespace(shape=(1, n_features), __array__=None)
+            validate_data(self, X._meta if cluster.is_dask(X) else X, skip_check_array=True, reset=False)
+
+    def _require_same_terms(self, basis: Basis | None, n_targets: int) -> None:
+        """Refuse to go on from a model with other terms or targets."""
+        mine, known = self._model.basis, len(self._model.thetas)
+        if (mine and (mine.degree, mine.interaction_only)) != (basis and (basis.degree, basis.interaction_only)):
+            raise ValueError("degree or interaction_only has changed since the last fit. Start anew.")
+        if n_targets != known:
+            raise ValueError(f"y has {n_targets} targets, but the model was fitted to {known}.")
+
+    @contextlib.contextmanager
+    def _watched(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> Iterator[Watcher]:
+        context = self._init_callback_context(max_subtasks=self.max_iter)
+        data = {"X": X, "y": y, "metadata": {} if sample_weight is None else {"sample_weight": sample_weight}}
+        context.call_on_fit_task_begin(estimator=self, **data)
+        with progress_bar(self.verbose, self.max_iter) as report:
+            yield Watcher(self, context, report, data)
+        context.call_on_fit_task_end(estimator=self, reconstruction_attributes={}, **data)
+
+    def _attributes(self, source: Any, model: Model, powers: Floats, flat: bool) -> dict[str, Any]:
+        """The attributes that predictions need."""
+        coef, intercept = powers[:, :-1].copy(), powers[:, -1].copy()
+        attributes = {
+            "coef_": coef[0] if flat else coef,
+            "intercept_": intercept,
+            "n_features_in_": source.n_features,
+            "_model": model,
+            "_published": powers.copy(),
+        }
+        if (names := _names(source.labels)) is not None:
+            attributes["feature_names_in_"] = np.array(names, dtype=object)
+        return attributes
+
+    def _commit(self, attributes: dict[str, Any], *, anew: bool) -> None:
+        """Set every fitted attribute in one step."""
+        old = vars(self).items()
+        if anew:
+            old = {name: value for name, value in old if not name.endswith("_")}.items()
+        else:
+            attributes.pop("feature_names_in_", None)
+        self.__dict__ = {**dict(old), **attributes}
+
+    def _powers(self) -> Floats:
+        """``coef_`` and ``intercept_`` as they now stand, a row for each target."""
+        coef = np.atleast_2d(self.coef_.toarray() if is_sparse(self.coef_) else self.coef_)
+        powers = np.empty((len(coef), coef.shape[1] + 1))
+        powers[:, :-1], powers[:, -1] = coef, self.intercept_
+        return powers
+
+    def _current(self) -> Model:
+        """The fitted model, or the one that the user has since written into the attributes."""
+        powers, model = self._powers(), getattr(self, "_model", None)
+        if model is not None and np.array_equal(powers, self._published):
+            return model
+        basis = model and model.basis
+        plain = basis and Basis.plain(basis.n_features, basis.degree, basis.interaction_only, False)
+        return Model(plain or None, np.zeros(powers.shape[1] - 1), powers)
+
+    def predict(self, X: Any) -> Any:
+        """Predict with the fitted model.
+
+        Parameters
+        ----------
+        X : array-like, data frame, sparse matrix, Dask collection or CUDA array
+            Rows with the columns of the fit.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_targets)
+            The predictions: a lazy Dask array for Dask input, and on the GPU for input there.
+        """
+        attributes = vars(self)
+        if type(X) is np.ndarray and X.size <= 4096 and "feature_names_in_" not in attributes:
+            # For a few rows, setting up a pass would cost many times the arithmetic.
+            coef = attributes.get("coef_")
+            if type(coef) is np.ndarray and X.dtype == _FLOAT and X.shape[1:] == coef.shape == (attributes.get("n_features_in_"),):
+                fitted = X.dot(coef) + self.intercept_
+                if math.isfinite(fitted[0] if len(fitted) == 1 else fitted.sum()):
+                    return fitted
+        check_is_fitted(self)
+        model, flat = self._current(), np.ndim(self.coef_) == 1 or (is_sparse(self.coef_) and self.coef_.shape[0] == 1)
+        if cluster.is_dask(X):
+            self._check_columns(X, X.shape[1], list(X.columns) if hasattr(X, "columns") else None)
+            frozen = copy.copy(self).set_params(n_jobs=1)
+            return cluster.map_rows(frozen.predict, X, () if flat else (len(model.thetas),))
+        if device.is_on_device(X):
+            self._check_columns(X, X.shape[-1], None)
+            fitted = device.predict(X, model.basis, model.center, model.thetas)
+        else:
+            matrix = as_matrix(X, self.n_jobs)
+            self._check_columns(X, matrix.layout.width, matrix.labels)
+            fitted = Features(matrix, model.basis, self.n_jobs).predict(model.center, model.thetas)
+        return fitted[:, 0] if flat else fitted
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the coefficient of determination, R squared, averaged over the targets.
+
+        Parameters
+        ----------
+        X : array-like, data frame, sparse matrix or Dask collection
+            Rows with the columns of the fit.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The true targets.
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight for each row.
+
+        Returns
+        -------
+        float
+            1 for perfect predictions, 0 for those no better than the mean, NaN for a single row.
+        """
+        check_is_fitted(self)
+        source, model = self._read(X, y, sample_weight), self._current()
+        self._check_columns(X, source.n_features, source.labels)
+        if source.n_targets != len(model.thetas):
+            raise ValueError(f"y has {source.n_targets} targets, but the model has {len(model.thetas)}.")
+        spread = source.target_moments()
+        errors = 2 * mean_losses(source, spread.weight, model, [SQUARED] * source.n_targets)
+        variance = spread.variance[spread.width :]
+        shares = np.divide(errors, variance, out=1.0 * (errors > 0), where=variance > 0)
+        return float(1.0 - shares.mean()) if spread.n_rows > 1 else math.nan
+
+    @property
+    def term_names_(self) -> Any:
+        """A name for each coefficient."""
+        basis = self._model.basis
+        columns = getattr(self, "feature_names_in_", [f"x{j}" for j in range(self.n_features_in_)])
+        shape = (basis.degree, basis.interaction_only) if basis else (1, False)
+        return np.array(term_names(columns, *shape), dtype=object)
+
+    def summary(self) -> Summary:
+        """Describe the fit.
+
+        Returns
+        -------
+        str
+            The terms and coefficients in the user's units, the rows used, the loss, the passes,
+            why the fit stopped, and any constant or collinear terms.
+        """
+        check_is_fitted(self)
+        constant, collinear = self._degenerate
+        if (moments := self._moments) is not None and moments.covariance.ndim == 2:
+            collinear = Factor(moments.covariance[: moments.width, : moments.width]).collinear
+        return summarize(self, self._powers(), constant, collinear)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.target_tags.multi_output = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        return storage.pack({name: value for name, value in vars(self).items() if name != "_feeder"})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(storage.unpack(state))

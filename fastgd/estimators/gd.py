@@ -1,0 +1,312 @@
+"""Full-batch descent to the optimum, as a scikit-learn estimator."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.callback import with_callbacks
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.metaestimators import available_if
+
+from fastgd import parameters
+from fastgd.data import device
+from fastgd.data.stream import ONE_SHOT, Stream, is_one_shot
+from fastgd.data.table import Table
+from fastgd.estimators.base import LinearModel, Watcher
+from fastgd.kernels.simd import Floats
+from fastgd.kernels.threads import serial_blas
+from fastgd.solvers.objective import Objective
+from fastgd.solvers.optimum import Solver, Start
+from fastgd.solvers.strategy import MAX_MOMENT_WIDTH
+
+_KEPT_WIDTH = 1024  # the covariance matrix stays in the model up to this width: 8 MB
+
+
+def _is_squared(model: "GDRegressor") -> bool:
+    if model.loss != "squared_error":
+        raise AttributeError('partial_fit is exact only for loss="squared_error". Use fit_stream.')
+    return True
+
+
+class GDRegressor(LinearModel):
+    """Linear and polynomial regression by preconditioned, accelerated full-batch descent.
+
+    It minimises ``sum(w * loss(residual)) / sum(w) + alpha * penalty(coef_)`` on raw columns, with
+    no scaling and no learning rate, and warns if it does not reach the optimum.
+
+    Parameters
+    ----------
+    loss : str, default="squared_error"
+        "squared_error", "huber", "quantile", "epsilon_insensitive" or
+        "squared_epsilon_insensitive".
+    epsilon : float or "auto", default="auto"
+        The width of the Huber and epsilon-insensitive losses, in y's units. "auto" is 1.345 robust
+        standard deviations of the residuals for Huber, and 0.1 for the other two.
+    quantile : float, default=0.5
+        The quantile that the quantile loss fits.
+    penalty : {"l2", "l1", "elasticnet"} or None, default="l2"
+        The penalty on the coefficients, in the columns' own units. The intercept has none.
+    alpha : float, default=0.0
+        The penalty's strength: ``Lasso``'s alpha, or ``Ridge``'s divided by the total weight.
+    l1_ratio : float, default=0.15
+        The L1 share of the elastic net.
+    degree : int, default=1
+        Fit all products of up to this many columns.
+    interaction_only : bool, default=False
+        Use no column twice in a product.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept.
+    max_iter : int, default=1000
+        The most passes over the data.
+    tol : float or "auto", default="auto"
+        The bound on the objective's excess over its minimum, relatively. "auto" is 1e-9, or 2e-5
+        for the quantile and epsilon-insensitive losses.
+    warm_start : bool, default=False
+        Begin from the last fit.
+    n_jobs : int or None, default=-1
+        Threads: -1 for all that the process may use, None for one. It never changes the result.
+    random_state : int, Generator or RandomState, optional
+        Has no effect: where rows are sampled, the sample is always the same.
+    verbose : int, default=0
+        Show a progress bar.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_terms,) or (n_targets, n_terms)
+        The coefficients of the plain powers of the columns.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercept.
+    term_names_ : ndarray of shape (n_terms,)
+        A name for each coefficient, in ``PolynomialFeatures``' order.
+    n_iter_ : int
+        The passes over the data.
+    loss_history_ : ndarray of shape (n_iter_,)
+        The objective after each pass, averaged over the targets.
+    converged_ : bool
+        Whether the fit ended within ``tol`` of the optimum.
+    stop_reason_ : {"converged", "max_iter", "stalled", "callback"}
+        Why it ended.
+    epsilon_ : float, ndarray of shape (n_targets,) or None
+        The epsilon used, if the loss has one.
+    n_samples_seen_ : int
+        The rows that the model was fitted to.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The column names, if X had names that are all text.
+
+    Examples
+    --------
+    >>> from fastgd import GDRegressor
+    >>> model = GDRegressor().fit([[1000], [2000], [4000]], [150_000, 250_000, 450_000])
+    >>> model.coef_.round(6), round(model.intercept_)
+    (array([100.]), 50000)
+    """
+
+    def __init__(
+        self,
+        loss: str = "squared_error",
+        *,
+        epsilon: float | str = "auto",
+        quantile: float = 0.5,
+        penalty: str | None = "l2",
+        alpha: float = 0.0,
+        l1_ratio: float = 0.15,
+        degree: int = 1,
+        interaction_only: bool = False,
+        fit_intercept: bool = True,
+        max_iter: int = 1000,
+        tol: float | str = "auto",
+        warm_start: bool = False,
+        n_jobs: int | None = -1,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.loss = loss
+        self.epsilon = epsilon
+        self.quantile = quantile
+        self.penalty = penalty
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.degree = degree
+        self.interaction_only = interaction_only
+        self.fit_intercept = fit_intercept
+        self.max_iter = max_iter
+        self.tol = tol
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @with_callbacks  # type: ignore[untyped-decorator]
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to the optimum.
+
+        Parameters
+        ----------
+        X : array-like, data frame, sparse matrix, Dask collection or CUDA array
+            The rows, of shape (n_samples, n_features). They are read where they lie.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets.
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight for each row. Only their ratios matter.
+
+        Returns
+        -------
+        self
+        """
+        objective = self._objective()
+        with self._watched(X, y, sample_weight) as watcher:
+            self._fit(self._read(X, y, sample_weight), objective, watcher)
+        return self
+
+    @with_callbacks  # type: ignore[untyped-decorator]
+    def fit_stream(self, chunks: Any) -> Self:
+        """Fit to data that does not fit in memory, with the same answer as ``fit``.
+
+        Parameters
+        ----------
+        chunks : iterable or callable
+            A re-iterable, or a function that returns a fresh iterator, of ``(X, y)`` or
+            ``(X, y, weights)``. A generator, which can be read only once, is enough for the squared
+            error on up to 4,096 terms.
+
+        Returns
+        -------
+        self
+        """
+        objective = self._objective()
+        if is_one_shot(chunks) and not objective.quadratic:
+            raise ValueError(f"loss={self.loss!r} needs several passes over chunks. {ONE_SHOT}")
+        with self._watched() as watcher:
+            self._fit(Stream(chunks, self.n_jobs, watcher.within_pass), objective, watcher)
+        return self
+
+    @available_if(_is_squared)  # type: ignore[untyped-decorator]
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Update to the exact fit of all the rows seen so far, in whatever order they came.
+
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (n_samples, n_features)
+            More rows.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            Their targets.
+        sample_weight : array-like of shape (n_samples,), optional
+            Their weights.
+
+        Returns
+        -------
+        self
+        """
+        objective, fitted = self._objective(), hasattr(self, "_model")
+        table = Table.read(X, y, sample_weight, self.n_jobs)
+        basis = self._basis(table.n_features, objective)
+        if fitted:
+            self._check_columns(X, table.n_features, table.labels)
+            self._require_same_terms(basis, table.n_targets)
+            if self._moments is None:
+                raise ValueError(
+                    "partial_fit cannot go on from this fit, which kept no covariance matrix of "
+                    "its rows. Use partial_fit from the first chunk on, or fit_stream."
+                )
+        if table.n_rows == 0:
+            table.require_rows()
+        table = table.expanded(basis)
+        if table.width > MAX_MOMENT_WIDTH:
+            raise ValueError(
+                f"partial_fit takes up to {MAX_MOMENT_WIDTH:,} terms; got {table.width:,}. "
+                "Use fit_stream, or SGDRegressor."
+            )
+        with serial_blas(table.width):
+            moments = table.moments()
+            if not moments.weight:
+                return self
+            if fitted and self._moments is not None:
+                moments = self._moments + moments
+            if basis is not None and not basis.movable:
+                moments = moments.in_basis(basis)
+            solver = Solver(table, objective, self._tol(objective), 1)
+            solver.solve_from(moments, Start(self._current()) if fitted else None)
+            flat = np.ndim(self.coef_) == 1 if fitted else table.flat
+            self._finish(table, solver, solver.model.powers(), flat, keep=True, anew=not fitted)
+        return self
+
+    def _objective(self) -> Objective:
+        parameters.check_number("tol", self.tol, "[0, inf)", also=["auto"])
+        return super()._objective()
+
+    def _tol(self, objective: Objective) -> float:
+        if isinstance(self.tol, str):
+            return 2e-5 if objective.has_corner else 1e-9
+        return float(self.tol)
+
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> Any:
+        if device.is_on_device(X):
+            return device.DeviceTable.read(X, y, sample_weight)
+        return super()._read(X, y, sample_weight)
+
+    def _fit(self, source: Any, objective: Objective, watcher: Watcher) -> None:
+        basis, start = self._basis(source.n_features, objective), None
+        if self.warm_start and hasattr(self, "_model"):
+            if source.n_features != self.n_features_in_:
+                raise ValueError(
+                    f"warm_start needs the {self.n_features_in_} columns of the last fit, but X has "
+                    f"{source.n_features}."
+                )
+            self._require_same_terms(basis, source.n_targets)
+            same = self._model.basis is None or (basis and basis.movable) == self._model.basis.movable
+            epsilons = np.broadcast_to(np.array(self.epsilon_, object), source.n_targets).tolist()
+            start = Start(self._current(), epsilons, self._moments if same else None)
+        source = source.expanded(basis)
+        if not source.repeatable and source.width > MAX_MOMENT_WIDTH:
+            raise ValueError(f"Over {MAX_MOMENT_WIDTH:,} terms need several passes. {ONE_SHOT}")
+
+        def observe(solver: Solver) -> bool:
+            return watcher.after_pass(
+                solver.passes.history[-1],
+                lambda: self._fitted(source, solver, solver.model.powers(), source.flat),
+            )
+
+        with serial_blas(source.width):
+            solver = Solver(source, objective, self._tol(objective), self.max_iter, observe)
+            solver.solve(start)
+            keep = self.warm_start or source.width <= _KEPT_WIDTH
+            self._finish(source, solver, solver.powers(), source.flat, keep=keep, anew=True)
+
+    def _fitted(self, source: Any, solver: Solver, powers: Floats, flat: bool) -> dict[str, Any]:
+        attributes = self._attributes(source, solver.model, powers, flat)
+        epsilons = [track.epsilon for track in solver.tracks]
+        return attributes | {
+            "intercept_": powers[0, -1] if flat else attributes["intercept_"],
+            "n_iter_": len(solver.passes.history),
+            "loss_history_": solver.history,
+            "converged_": solver.reason == "converged",
+            "stop_reason_": solver.reason,
+            "epsilon_": epsilons[0] if flat or None in epsilons else np.array(epsilons),
+            "n_samples_seen_": solver.n_rows,
+        }
+
+    def _finish(
+        self, source: Any, solver: Solver, powers: Floats, flat: bool, *, keep: bool, anew: bool
+    ) -> None:
+        if solver.reason in ("max_iter", "stalled"):
+            warnings.warn(_shortfall(solver, source.repeatable), ConvergenceWarning, stacklevel=5)
+        complete = solver.complete
+        moments = complete.compact() if keep and complete is not None else None
+        extras = {"_moments": moments, "_degenerate": solver.degenerate()}
+        self._commit(self._fitted(source, solver, powers, flat) | extras, anew=anew)
+
+
+def _shortfall(solver: Solver, repeatable: bool) -> str:
+    excess = max(track.gap / (track.value or 1.0) for track in solver.tracks)
+    distance = f"about {excess:.1e} of itself" if 0 < excess < 1 else "an unknown amount, perhaps much,"
+    advice = "Raise max_iter."
+    if solver.reason == "stalled":
+        advice = "Some columns are almost collinear: drop some, add a penalty, or raise tol."
+        if not repeatable or solver.passes.max_iter == 1:
+            advice += " fit, and fit_stream on chunks that can be read again, can tell them apart."
+    return (
+        f"GDRegressor stopped after {len(solver.passes.history)} passes with the objective "
+        f"{distance} above its minimum, and tol is {solver.tol:g}. {advice}"
+    )

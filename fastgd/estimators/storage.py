@@ -1,0 +1,50 @@
+"""What a pickle holds: dictionaries, arrays and numbers, under a format version.
+
+No class of fastgd but the estimator's own is named in it, so the code can be rearranged freely.
+The field names of the records below are the format: changing one needs a new version and a step
+in ``unpack`` that brings older states up to date.
+"""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from fastgd.data.moments import Moments
+from fastgd.data.polynomial import Basis
+from fastgd.solvers.learner import Learner
+from fastgd.solvers.model import Model
+
+FORMAT = 1
+_RECORDS: dict[str, Any] = {"basis": Basis, "learner": Learner, "model": Model, "moments": Moments}
+
+
+def _encode(value: Any) -> Any:
+    for kind, record in _RECORDS.items():
+        if isinstance(value, record):
+            names = getattr(record, "_fields", None) or [f.name for f in dataclasses.fields(record)]
+            return {"kind": kind, **{name: _encode(getattr(value, name)) for name in names}}
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, dict) and value.get("kind") in _RECORDS:
+        fields = {name: _decode(item) for name, item in value.items() if name != "kind"}
+        return _RECORDS[value["kind"]](**fields)
+    # A copy, since joblib may hand over read-only memory maps.
+    return np.array(value) if isinstance(value, np.ndarray) else value
+
+
+def pack(attributes: dict[str, Any]) -> dict[str, Any]:
+    """An estimator's attributes as plain data."""
+    return {"_format": FORMAT, **{name: _encode(value) for name, value in attributes.items()}}
+
+
+def unpack(state: dict[str, Any]) -> dict[str, Any]:
+    """The attributes that ``pack`` stored."""
+    if state.get("_format") != FORMAT:
+        raise ValueError(
+            f"This estimator was stored in format {state.get('_format')}, and this version of "
+            f"fastgd reads format {FORMAT}. Upgrade fastgd."
+        )
+    return {name: _decode(value) for name, value in state.items() if name != "_format"}

@@ -1,0 +1,253 @@
+"""Predictions, and the loss and its gradient, with one read of each row.
+
+A tile's rows are multiplied by theta, turned into derivatives, and added back into the gradient
+while they are still in the nearest cache. All arithmetic is float64, whatever the data holds.
+
+theta holds the coefficients, then the intercept: a prediction is (x - center) . w + b. Sparse rows
+ignore the centre, so that they stay sparse, and their caller accounts for it.
+"""
+
+import numpy as np
+
+from fastgd.kernels.jit import generic, inline, kernel
+from fastgd.kernels.losses import Loss, derive, is_squared
+from fastgd.kernels.pack import pack
+from fastgd.kernels.rows import (
+    Data,
+    Dense,
+    Rows,
+    Scratch,
+    Span,
+    Sparse,
+    Staged,
+    entries,
+    entry,
+    gather,
+    gather_weights,
+    locate,
+)
+from fastgd.kernels.simd import (
+    LANES,
+    Floats,
+    Indices,
+    add_rows,
+    at_least,
+    equals,
+    load,
+    load_first,
+    plus,
+    prefetch,
+    read,
+    steps,
+    store,
+    totals,
+    zeros,
+)
+
+# Weighted sums that follow the gradient of the coefficients, in the terms of losses.py.
+SUM_U, SUM_UZ, SUM_UU, SUM_CURVED, SUM_CORNER = range(5)
+SUMS = 5
+
+
+@generic
+def fetch(X: Rows, span: Span, center: Floats, scratch: Scratch) -> int:  # type: ignore[empty-body]
+    """Get a span ready for ``multiply`` and ``add_back``. Return the prefetch distance."""
+
+
+@generic
+def multiply(X: Rows, span: Span, center: Floats, w: Floats, ahead: int, scratch: Scratch) -> None:
+    """Write (x - center) . w for each row to ``scratch.residuals``."""
+
+
+@generic
+def add_back(X: Rows, span: Span, center: Floats, scratch: Scratch, total: Floats) -> None:
+    """Add each (x - center), times its number in ``scratch.residuals``, to ``total``."""
+
+
+@fetch.register(Dense)
+def _fetch_dense(X: Dense, span: Span, center: Floats, scratch: Scratch) -> int:
+    return locate(X, span, scratch.offsets)
+
+
+@multiply.register(Dense)
+def _multiply_dense(
+    X: Dense, span: Span, center: Floats, w: Floats, ahead: int, scratch: Scratch
+) -> None:
+    out = scratch.residuals
+    for k in range(0, span.count, 4):
+        rows, later = read(scratch.offsets, k, 4), read(scratch.offsets, k + ahead, 4)
+        sums = zeros(4, w)
+        for j in range(0, X.width, LANES):
+            prefetch(X.values, plus(later, j))
+            x = load_first(X.values, plus(rows, j), X.width - j) - load(center, j)
+            sums += x * load(w, j)
+        four = out[np.uintp(k) :]
+        four[0], four[1], four[2], four[3] = totals(sums)
+
+
+@add_back.register(Dense)
+def _add_back_dense(X: Dense, span: Span, center: Floats, scratch: Scratch, total: Floats) -> None:
+    for k in range(0, span.count, 4):
+        rows, u = read(scratch.offsets, k, 4), read(scratch.residuals, k, 4)
+        for j in range(0, X.width, LANES):
+            x = load_first(X.values, plus(rows, j), X.width - j) - load(center, j)
+            store(total, j, add_rows(zeros(1, total), x * u) + load(total, j))
+
+
+@fetch.register(Staged)
+def _fetch_staged(X: Staged, span: Span, center: Floats, scratch: Scratch) -> int:
+    pack(X, span, center, scratch)
+    return 0
+
+
+@multiply.register(Staged)
+def _multiply_staged(
+    X: Staged, span: Span, center: Floats, w: Floats, ahead: int, scratch: Scratch
+) -> None:
+    for k in range(0, span.count, 4 * LANES):
+        sums = zeros(4, w)
+        for j in range(X.width):
+            sums += load(scratch.tile, steps(j * scratch.pitch + k, LANES, 4)) * w[j]
+        store(scratch.residuals, steps(k, LANES, 4), sums)
+
+
+@add_back.register(Staged)
+def _add_back_staged(
+    X: Staged, span: Span, center: Floats, scratch: Scratch, total: Floats
+) -> None:
+    for j in range(0, X.width, 4):
+        sums = zeros(4, total)
+        for k in range(0, span.count, LANES):
+            x = load(scratch.tile, steps(j * scratch.pitch + k, scratch.pitch, 4))
+            sums += x * load(scratch.residuals, k)
+        four = totals(sums)
+        for i in range(min(4, X.width - j)):
+            total[np.uintp(j + i)] += four[i]
+
+
+fetch.register(Sparse)(lambda X, span, center, scratch: 0)
+
+
+@multiply.register(Sparse)
+def _multiply_sparse(
+    X: Sparse, span: Span, center: Floats, w: Floats, ahead: int, scratch: Scratch
+) -> None:
+    for k in range(span.count):
+        total = 0.0
+        for place in entries(X, span, k):
+            j, x = entry(X, place)
+            total += x * w[j]
+        scratch.residuals[k] = total
+
+
+@add_back.register(Sparse)
+def _add_back_sparse(
+    X: Sparse, span: Span, center: Floats, scratch: Scratch, total: Floats
+) -> None:
+    for k in range(span.count):
+        u = scratch.residuals[k]
+        for place in entries(X, span, k):
+            j, x = entry(X, place)
+            total[j] += u * x
+
+
+@inline
+def _derive_tile(
+    count: int, intercept: float, loss: Loss, weighted: bool, scratch: Scratch, sums: Floats
+) -> None:
+    """Turn the tile's products into weighted derivatives, and add up the loss."""
+    residuals = scratch.residuals
+    u_sum = uz = uu = curved = corner = zeros(1, sums)
+    squared = is_squared(loss)
+    for k in range(0, count, LANES):
+        # The target goes from the intercept first: both may be huge beside their difference.
+        r = load_first(residuals, k, count - k) + (intercept - load(scratch.targets, k))
+        if squared and not weighted and k + LANES <= count:
+            wu = r
+            uz += r * r
+        else:
+            weight = load(scratch.weights, k) if weighted else load_first(scratch.weights, 0, count - k)
+            z, u = derive(r, loss)
+            wu = weight * u
+            uz += wu * z
+            uu += wu * u
+            curved += weight * equals(u, z * loss.slope)
+            corner += weight * at_least(z * loss.low, z * loss.high)
+        u_sum += wu
+        store(residuals, k, wu)
+    sums[SUM_U] += totals(u_sum)[0]
+    sums[SUM_UZ] += totals(uz)[0]
+    if not squared:
+        sums[SUM_UU] += totals(uu)[0]
+        sums[SUM_CURVED] += totals(curved)[0]
+        sums[SUM_CORNER] += totals(corner)[0]
+
+
+@inline
+def add_gradient(
+    data: Data,
+    rows: Span,
+    center: Floats,
+    thetas: Floats,
+    losses: Floats,
+    scratch: Scratch,
+    out: Floats,
+) -> None:
+    """For each row of ``thetas``, add the gradient and then the ``SUMS`` to that row of ``out``.
+
+    Row t belongs to target t, or to the only target. ``scratch.weights`` must start as ones.
+    """
+    X, d = data.X, data.X.width
+    weighted = data.weights.size > 0
+    for done in range(0, rows.count, scratch.rows):
+        span = Span(rows.order, rows.start + done, min(scratch.rows, rows.count - done))
+        ahead = fetch(X, span, center, scratch)
+        if weighted:
+            gather_weights(data.weights, span, scratch.weights)
+        for t in range(len(thetas)):
+            gather(data.y.values, data.y.stride, min(t, data.y.width - 1), span, scratch.targets)
+            multiply(X, span, center, thetas[t], ahead, scratch)
+            loss = Loss(*read(losses, 4 * t, 4))
+            _derive_tile(span.count, thetas[t, d], loss, weighted, scratch, out[t, d:])
+            add_back(X, span, center, scratch, out[t])
+
+
+@kernel
+def gradient(
+    data: Data,
+    order: Indices,
+    start: int,
+    stop: int,
+    center: Floats,
+    thetas: Floats,
+    losses: Floats,
+    scratch: Scratch,
+    out: Floats,
+) -> None:
+    """``add_gradient`` over positions ``start`` to ``stop``."""
+    add_gradient(data, Span(order, start, stop - start), center, thetas, losses, scratch, out)
+
+
+@kernel
+def predict(
+    X: Rows,
+    order: Indices,
+    start: int,
+    stop: int,
+    center: Floats,
+    thetas: Floats,
+    scratch: Scratch,
+    out: Floats,
+) -> bool:
+    """Fill ``out[start:stop]``, a column for each theta. Return whether all of it is finite."""
+    finite = True
+    for first in range(start, stop, scratch.rows):
+        span = Span(order, first, min(scratch.rows, stop - first))
+        ahead = fetch(X, span, center, scratch)
+        for t in range(len(thetas)):
+            multiply(X, span, center, thetas[t], ahead, scratch)
+            intercept, part = thetas[t, X.width], out[first:]
+            for k in range(span.count):
+                part[k, t] = scratch.residuals[k] + intercept
+                finite &= abs(scratch.residuals[k]) < np.inf
+    return finite

@@ -1,0 +1,269 @@
+"""Weighted sums of products of the columns [x - center, y - center, 1], in one read of the rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgd.kernels.gradient import fetch, multiply
+from fastgd.kernels.jit import generic, inline, kernel
+from fastgd.kernels.losses import Loss, curvature
+from fastgd.kernels.rows import (
+    Array,
+    Columns,
+    Data,
+    Dense,
+    Scratch,
+    Span,
+    Sparse,
+    Staged,
+    entries,
+    entry,
+    gather,
+    gather_weights,
+)
+from fastgd.kernels.simd import (
+    AVX512,
+    LANES,
+    Floats,
+    Indices,
+    load,
+    outer,
+    prefetch,
+    steps,
+    store,
+    totals,
+    zeros,
+)
+
+_ACROSS = 4 if AVX512 else 2  # 4 x _ACROSS running sums take half of the vector registers
+_SUMS = 4 * _ACROSS
+_PANEL = 128  # columns of a tile that stay in the second-level cache
+
+
+class Curvature(NamedTuple):
+    """Asks that each row be weighted by the second derivative of its loss at ``theta``."""
+
+    theta: Floats
+    target: int
+    loss: Loss
+    damping: float
+
+
+@generic
+def _bend(at: Curvature | None, data: Data, span: Span, center: Floats, scratch: Scratch) -> None:
+    """Multiply the span's weights by their curvature, if it is asked for."""
+
+
+_bend.register(type(None))(lambda at, data, span, center, scratch: None)
+
+
+@_bend.register(Curvature)
+def _bend_by_loss(at: Curvature, data: Data, span: Span, center: Floats, scratch: Scratch) -> None:
+    multiply(data.X, span, center, at.theta, 0, scratch)
+    gather(data.y.values, data.y.stride, at.target, span, scratch.targets)
+    intercept = at.theta[data.X.width]
+    for k in range(span.count):
+        r = scratch.residuals[k] + (intercept - scratch.targets[k])
+        scratch.weights[k] *= curvature(r, at.loss, at.damping)
+
+
+@generic
+def _request(X: object, first: int, count: int) -> None:
+    """Prefetch ``count`` consecutive rows, where they lie together."""
+
+
+@_request.register(Dense)
+def _request_dense(X: Dense, first: int, count: int) -> None:
+    for place in range(first * X.stride, first * X.stride + count * X.width, 64 // X.values.itemsize):
+        prefetch(X.values, place)
+
+
+_request.register(Sparse, Columns)(lambda X, first, count: None)
+
+
+@inline
+def _add_products(X: Staged, span: Span, tile: Array, pitch: int, size: int, gram: Floats) -> None:
+    """Add the lower triangle of tile @ tile.T to ``gram``."""
+    lanes = 8 * LANES // tile.itemsize
+    # Memory would idle through all this arithmetic, so the next tile is asked for bit by bit.
+    asked, share = 0, span.count * 8 * _ACROSS // (size * size) + 1
+    for panel in range(0, size, _PANEL):
+        for i in range(panel, size, 4):
+            for j in range(panel, min(i + 4, panel + _PANEL), _ACROSS):
+                if asked < span.count and span.order.size == 0:
+                    _request(X.source, span.start + span.count + asked, share)
+                    asked += share
+                sums = zeros(_SUMS, tile)
+                for k in range(0, span.count, lanes):
+                    left = load(tile, steps(i * pitch + k, pitch, 4))
+                    sums += outer(left, load(tile, steps(j * pitch + k, pitch, _ACROSS)))
+                products = totals(sums)
+                for n in range(_SUMS):
+                    gram[np.uintp(i + n // _ACROSS), np.uintp(j + n % _ACROSS)] += products[n]
+
+
+@inline
+def _add_squares(count: int, tile: Array, pitch: int, size: int, out: Floats) -> None:
+    """Add the last row of tile @ tile.T to ``out[0]``, and its diagonal to ``out[1]``."""
+    for i in range(0, size, 4):
+        sums = squares = zeros(4, tile)
+        for k in range(0, count, 8 * LANES // tile.itemsize):
+            x = load(tile, steps(i * pitch + k, pitch, 4))
+            sums += x * load(tile, (size - 1) * pitch + k)
+            squares += x * x
+        first, second = totals(sums), totals(squares)
+        for n in range(4):
+            out[0, np.uintp(i + n)] += first[n]
+            out[1, np.uintp(i + n)] += second[n]
+
+
+@generic
+def _add_tile(
+    X: Staged | Sparse, data: Data, span: Span, y0: Floats, scratch: Scratch, out: Floats
+) -> None:
+    """Add one fetched span, whose weights are in ``scratch``."""
+
+
+@_add_tile.register(Staged)
+def _add_staged(
+    X: Staged, data: Data, span: Span, y0: Floats, scratch: Scratch, out: Floats
+) -> None:
+    tile, pitch, weights = scratch.tile, scratch.pitch, scratch.weights
+    size, end = X.width + data.y.width + 1, span.count + -span.count % (2 * LANES)
+    for t in range(data.y.width):
+        gather(data.y.values, data.y.stride, t, span, scratch.targets)
+        for k in range(0, end, LANES):
+            store(tile, (X.width + t) * pitch + k, load(scratch.targets, k) - y0[t])
+    root, plain = tile[(size - 1) * pitch :], True
+    for k in range(end):
+        root[k] = weights[k]
+        plain &= weights[k] == 1.0
+    if not plain:
+        for k in range(end):
+            root[k] = np.sqrt(root[k])
+        for j in range(size - 1):
+            for k in range(0, end, 8 * LANES // tile.itemsize):
+                store(tile, j * pitch + k, load(tile, j * pitch + k) * load(root, k))
+    if len(out) == 2:
+        _add_squares(span.count, tile, pitch, size, out)
+    else:
+        _add_products(X, span, tile, pitch, size, out)
+
+
+@_add_tile.register(Sparse)
+def _add_sparse(
+    X: Sparse, data: Data, span: Span, y0: Floats, scratch: Scratch, out: Floats
+) -> None:
+    # Each row is merged into a list without duplicates; ``dense`` is all zeros between rows.
+    size = X.width + data.y.width + 1
+    columns, values, dense = scratch.offsets, scratch.tile[:size], scratch.tile[size:]
+    for k in range(span.count):
+        places, count = entries(X, span, k), 0
+        for place in places:
+            j, x = entry(X, place)
+            dense[j] += x
+        for place in places:
+            j = X.columns[place]
+            columns[count], values[count] = j, dense[j]
+            count += dense[j] != 0.0
+            dense[j] = 0.0
+        row = np.int64(span.order[span.start + k]) if span.order.size else span.start + k
+        for t in range(data.y.width):
+            columns[count + t] = X.width + t
+            values[count + t] = data.y.values[row * data.y.stride + t] - y0[t]
+        count += data.y.width + 1
+        columns[count - 1], values[count - 1] = size - 1, 1.0
+        for a in range(count):
+            i, x = np.uintp(columns[a]), scratch.weights[k] * values[a]
+            if len(out) == 2:
+                out[0, i] += x
+                out[1, i] += x * values[a]
+            else:
+                for b in range(a + 1):
+                    j = np.uintp(columns[b])
+                    out[max(i, j), min(i, j)] += x * values[b]
+
+
+@kernel
+def moments(
+    data: Data,
+    order: Indices,
+    start: int,
+    stop: int,
+    center: Floats,
+    y0: Floats,
+    at: Curvature | None,
+    scratch: Scratch,
+    out: Floats,
+) -> None:
+    """Add the lower triangle of the products to ``out``; or, if it has two rows, sums and squares.
+
+    The products of dense rows are formed in the precision of the tile, and added up in float64.
+    """
+    for first in range(start, stop, scratch.rows):
+        span = Span(order, first, min(scratch.rows, stop - first))
+        fetch(data.X, span, center, scratch)
+        gather_weights(data.weights, span, scratch.weights)
+        _bend(at, data, span, center, scratch)
+        _add_tile(data.X, data, span, y0, scratch, out)
+
+
+@kernel
+def to_covariance(products: Floats, weight: float, mean: Floats) -> None:
+    """Turn a lower triangle of summed products into the whole covariance matrix, in place."""
+    for top in range(0, mean.size, 16):  # in squares, to keep the mirrored writes in cache
+        for left in range(0, top + 1, 16):
+            for i in range(top, min(top + 16, mean.size)):
+                for j in range(left, min(left + 16, i + 1)):
+                    products[i, j] = products[j, i] = products[i, j] / weight - mean[i] * mean[j]
+
+
+@generic
+def _largest(X: Staged | Sparse, span: Span, center: Floats, gain: Floats, scratch: Scratch) -> None:
+    """Write sum(gain * (x - center) ** 2), less its value at x = 0 if sparse, to the residuals."""
+
+
+@_largest.register(Staged)
+def _largest_staged(X: Staged, span: Span, center: Floats, gain: Floats, scratch: Scratch) -> None:
+    for k in range(0, span.count, LANES):
+        sums = zeros(1, gain)
+        for j in range(X.width):
+            x = load(scratch.tile, j * scratch.pitch + k)
+            sums += x * gain[j] * x
+        store(scratch.residuals, k, sums)
+
+
+@_largest.register(Sparse)
+def _largest_sparse(X: Sparse, span: Span, center: Floats, gain: Floats, scratch: Scratch) -> None:
+    dense = scratch.tile
+    for k in range(span.count):
+        places, total = entries(X, span, k), 0.0
+        for place in places:
+            j, x = entry(X, place)
+            total += gain[j] * x * (x + 2.0 * (dense[j] - center[j]))
+            dense[j] += x
+        for place in places:
+            dense[X.columns[place]] = 0.0
+        scratch.residuals[k] = total
+
+
+@kernel
+def longest_row(
+    X: Staged | Sparse,
+    order: Indices,
+    start: int,
+    stop: int,
+    center: Floats,
+    gain: Floats,
+    scratch: Scratch,
+    out: Floats,
+) -> None:
+    """Raise ``out[0]`` to the largest squared length of a scaled row."""
+    longest = out[0]
+    for first in range(start, stop, scratch.rows):
+        span = Span(order, first, min(scratch.rows, stop - first))
+        fetch(X, span, center, scratch)
+        _largest(X, span, center, gain, scratch)
+        for k in range(span.count):
+            longest = max(longest, scratch.residuals[k])
+    out[0] = longest

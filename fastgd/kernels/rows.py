@@ -1,0 +1,176 @@
+"""The layouts that kernels read, and the walk over a range of their rows, one tile at a time.
+
+Rows that lie side by side in memory (``Dense``, ``Sparse``) are read in place. Anything else is
+``Staged``: each tile is first packed into a small column-major buffer, as centred float64. That one
+step serves Fortran order, data frames, integers, polynomial terms and very narrow rows.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastgd.kernels.jit import generic, inline
+from fastgd.kernels.simd import LANES, Floats, Indices, load_first, prefetch, store
+
+Array: TypeAlias = NDArray[Any]
+IN_ORDER: Indices = np.empty(0, np.int64)  # the order that stands for 0, 1, 2, ...
+AHEAD = 32  # the most rows between asking for a row and using it
+
+
+class Dense(NamedTuple):
+    """Row i is ``values[i * stride :][:width]``, in float32 or float64."""
+
+    values: Array
+    stride: int
+    width: int
+
+
+class Sparse(NamedTuple):
+    """CSR. Indices are unsigned, which spares Numba its test for negative ones."""
+
+    values: Array
+    columns: Array
+    starts: Array
+    shift: Floats | None  # taken from each stored value of a column
+    width: int
+
+
+class Columns(NamedTuple):
+    """Columns anywhere in memory, each in one or more chunks of any stride and numeric type."""
+
+    chunks: Indices  # a row for each chunk: its first row, last row + 1, address, stride, kind
+    first: Indices  # each column's first chunk
+    width: int
+
+
+class Terms(NamedTuple):
+    """Products of z = (x - shift) * scale. Beyond z, term t is term parent[t] times z[factor[t]]."""
+
+    shift: Floats
+    scale: Floats
+    parent: Indices
+    factor: Indices
+
+
+class Staged(NamedTuple):
+    """Rows to be packed before use, and expanded into ``terms`` if there are any."""
+
+    source: Dense | Sparse | Columns
+    terms: Terms | None
+    width: int
+
+
+Rows: TypeAlias = Dense | Sparse | Staged
+
+
+class Data(NamedTuple):
+    """Rows, their targets, and their weights if ``weights`` is not empty."""
+
+    X: Rows
+    y: Dense
+    weights: Floats
+
+
+class Span(NamedTuple):
+    """Positions ``start`` to ``start + count`` of an order."""
+
+    order: Indices
+    start: int
+    count: int  # type: ignore[assignment]
+
+
+class Scratch(NamedTuple):
+    """One thread's working space. Each buffer holds ``rows`` values and some padding."""
+
+    rows: int
+    pitch: int
+    tile: Array  # column j starts at j * pitch
+    offsets: Indices
+    targets: Floats
+    weights: Floats
+    residuals: Floats
+
+
+@inline
+def row_at(order: Indices, position: int) -> Any:
+    """The row at a position, unsigned. Positions past the end repeat the last row."""
+    return np.uintp(order[np.uintp(min(position, order.size - 1))] if order.size else position)
+
+
+@inline
+def locate(X: Dense, span: Span, offsets: Indices) -> int:
+    """Find where a span's rows start. Return where the list holds the rows to prefetch.
+
+    The list is padded with the last row, so that rows can be taken a vector at a time.
+    """
+    ahead = max(4, min(AHEAD, 1024 // X.width))
+    end = span.count + LANES
+    if span.order.size:
+        for k in range(end + ahead):
+            offsets[k] = np.int64(row_at(span.order, span.start + k)) * X.stride
+    else:
+        last = X.values.size - X.width
+        for k in range(end + ahead):
+            offsets[k] = min((span.start + k) * X.stride, last)
+    return ahead
+
+
+@inline
+def gather(values: Array, stride: int, column: int, span: Span, out: Floats) -> None:
+    """Copy a span of one column of targets or weights."""
+    if span.order.size == 0 and stride == 1:
+        for k in range(0, span.count, LANES):
+            prefetch(values, span.start + k + 256)
+            store(out, k, load_first(values, span.start + k, span.count - k))
+        return
+    for k in range(span.count):
+        prefetch(values, np.int64(row_at(span.order, span.start + k + 2 * AHEAD)) * stride)
+        row = np.int64(row_at(span.order, span.start + k))
+        out[np.uintp(k)] = values[np.uintp(row * stride + column)]
+
+
+@inline
+def gather_weights(weights: Floats, span: Span, out: Floats) -> None:
+    """Copy a span's weights, or ones, followed by two vectors of zeros."""
+    if weights.size:
+        gather(weights, 1, 0, span, out)
+    else:
+        for k in range(span.count):
+            out[k] = 1.0
+    for k in range(2 * LANES):
+        out[np.uintp(span.count + k)] = 0.0
+
+
+@inline
+def entries(X: Sparse, span: Span, k: int) -> range:
+    """The places of the stored values in row k of a span. Later rows are prefetched."""
+    if span.order.size:
+        prefetch(X.starts, row_at(span.order, span.start + k + 16))
+        later = row_at(span.order, span.start + k + 8)
+        for place in range(np.int64(X.starts[later]), np.int64(X.starts[later + np.uintp(1)]), 8):
+            prefetch(X.values, place)
+            prefetch(X.columns, place)
+    row = row_at(span.order, span.start + k)
+    return range(np.uintp(X.starts[row]), np.uintp(X.starts[row + np.uintp(1)]))
+
+
+@inline
+def _less(x: float, shift: Floats | None, column: int) -> float:
+    return x if shift is None else x - shift[column]
+
+
+@inline
+def entry(X: Sparse, place: int) -> tuple[Any, float]:
+    """The column and value at a place."""
+    column = X.columns[place]
+    return column, _less(np.float64(X.values[place]), X.shift, column)
+
+
+@generic
+def is_sparse(X: Rows) -> Any:
+    """Whether kernels leave centring to their caller."""
+
+
+is_sparse.register(Sparse)(lambda X: True)
+is_sparse.register(Dense, Staged)(lambda X: False)

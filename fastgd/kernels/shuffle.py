@@ -1,0 +1,70 @@
+"""A keyed permutation of 0..n-1 that can be evaluated at any position.
+
+It is a Feistel network on a grid that just covers n, walked again from the rare cells beyond n.
+Unlike Fisher-Yates it needs no table, makes no random memory accesses and vectorises.
+"""
+
+import numpy as np
+
+from fastgd.kernels.jit import inline, kernel
+from fastgd.kernels.simd import Indices
+
+_U = np.uint64
+_GOLDEN, _ODD = _U(0x9E3779B97F4A7C15), _U(0xD6E8FEB86659FD93)
+
+
+@inline
+def _scramble(x: np.uint64) -> np.uint64:
+    x *= _GOLDEN
+    return (x ^ (x >> _U(32))) * _ODD
+
+
+@inline
+def _encrypt(x: np.uint64, key: np.uint64, bits: np.uint64, height: np.uint64) -> np.uint64:
+    mask = (_U(1) << bits) - _U(1)
+    high, low = x >> bits, x & mask
+    for _ in range(3):
+        key += _ODD
+        high += ((_scramble(low + key) >> _U(32)) * height) >> _U(32)
+        high = min(high, high - height)  # modulo the height, as the difference wraps round
+        low ^= (_scramble(high - key) >> _U(32)) & mask
+    return (high << bits) | low
+
+
+@inline
+def _permute(n: int, key: int, first: int, out: Indices) -> None:
+    bits = _U(3)
+    while _U(4) << (bits + bits) <= _U(n):
+        bits += _U(1)
+    height = max(_U(4), (_U(n - 1) >> bits) + _U(1))
+    secret = _scramble(_scramble(_U(key)) ^ _GOLDEN)
+    for k in range(out.size):
+        out[k] = _encrypt(_U(first + k), secret, bits, height)
+    for k in range(out.size):
+        while out[k] >= n:
+            out[k] = _encrypt(_U(out[k]), secret, bits, height)
+
+
+@kernel
+def permute(n: int, key: int, first: int, out: Indices) -> None:
+    """Fill row r of ``out`` from position ``first`` of the permutation with key ``key + r``."""
+    for r in range(len(out)):
+        _permute(n, key + r, first, out[r])
+
+
+@kernel
+def shuffle_windows(starts: Indices, stops: Indices, key: int, rows: Indices, out: Indices) -> None:
+    """For each row of ``starts`` and ``stops``, append the rows of those runs, shuffled."""
+    done = 0
+    for window in range(len(starts)):
+        count = 0
+        for run in range(starts.shape[1]):
+            first, some = starts[window, run], rows[count:]
+            for k in range(stops[window, run] - first):
+                some[k] = first + k
+            count += stops[window, run] - first
+        part = out[done : done + count]
+        _permute(count, key + window, 0, part)
+        for k in range(count):
+            part[k] = rows[np.uintp(part[k])]
+        done += count

@@ -1,0 +1,74 @@
+"""Checks on single arguments, with messages that name them."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+
+def _refuse(name: str, wanted: str, value: Any, also: Collection[Any]) -> ValueError:
+    choices = " or ".join([wanted, *map(repr, also)] if wanted else map(repr, also))
+    return ValueError(f"{name} must be {choices}; got {value!r}.")
+
+
+def _is_among(value: Any, choices: Collection[Any]) -> bool:
+    return (value is None or isinstance(value, str)) and value in choices
+
+
+def check_choice(name: str, value: Any, choices: Collection[str | None]) -> None:
+    """Require one of a few words."""
+    if not _is_among(value, choices):
+        raise _refuse(name, "", value, choices)
+
+
+def check_flag(name: str, value: Any) -> None:
+    """Require True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise _refuse(name, "True or False", value, ())
+
+
+def check_integer(
+    name: str, value: Any, low: int, high: float = math.inf, *, also: Collection[Any] = ()
+) -> None:
+    """Require an integer from ``low`` to ``high``, or one of ``also``."""
+    if not (_is_among(value, also) or (isinstance(value, numbers.Integral) and low <= value <= high)):  # type: ignore[operator]
+        limits = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise _refuse(name, f"an integer {limits}", value, also)
+
+
+def check_number(name: str, value: Any, interval: str, *, also: Collection[Any] = ()) -> None:
+    """Require a number in an interval written like ``"[0, inf)"``, or one of ``also``."""
+    if _is_among(value, also):
+        return
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        (low, high), x = map(float, interval[1:-1].split(",")), float(value)
+        if low < x < high or (x, interval[0]) == (low, "[") or (x, interval[-1]) == (high, "]"):
+            return
+    raise _refuse(name, f"a number in {interval}", value, also)
+
+
+def check_n_jobs(n_jobs: Any) -> None:
+    """Require a thread count in scikit-learn's convention."""
+    if n_jobs is not None and not (isinstance(n_jobs, numbers.Integral) and n_jobs != 0):
+        raise _refuse("n_jobs", "an integer other than 0", n_jobs, [None])
+
+
+def check_seed(random_state: Any) -> None:
+    """Require a seed, or one of NumPy's generators."""
+    if not isinstance(random_state, np.random.Generator | np.random.RandomState):
+        check_integer("random_state", random_state, 0, also=[None])
+
+
+def as_generator(random_state: Any) -> np.random.Generator | np.random.RandomState:
+    """NumPy's generator for a seed, or the generator that was passed."""
+    if isinstance(random_state, np.random.Generator | np.random.RandomState):
+        return random_state
+    check_seed(random_state)
+    return np.random.default_rng(random_state)
+
+
+def draw_key(generator: np.random.Generator | np.random.RandomState) -> int:
+    """A key for a series of permutations."""
+    return int.from_bytes(generator.bytes(7), "little")

@@ -1,0 +1,24 @@
+"""The progress bar behind ``verbose``."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+
+@contextlib.contextmanager
+def progress_bar(verbose: bool | int, total: int) -> Iterator[Callable[[float, float], None]]:
+    """Give a function of (epochs done, loss). Epochs may be fractions, within a long one."""
+    if not verbose:
+        yield lambda done, loss: None
+        return
+    from tqdm.auto import tqdm
+
+    layout = "epoch {n:.4g}/{total} |{bar}| {elapsed} gone, at most {remaining} left{postfix}"
+    with tqdm(total=total, bar_format=layout, miniters=0) as bar:
+
+        def report(done: float, loss: float) -> None:
+            if loss == loss:
+                bar.set_postfix_str(f"loss {loss:.6g}", refresh=False)
+            bar.update(min(done, total) - bar.n)
+
+        yield report
+        bar.total = bar.n  # a run that stops early has finished, not stalled

@@ -1,0 +1,167 @@
+"""The four ways to run the functions' epochs: tuned, literal, pure Python and NumPy."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastgd.data import order
+from fastgd.data.moments import Moments
+from fastgd.data.table import Table, product_work
+from fastgd.data.workspace import CALL_WORK, pad
+from fastgd.kernels.epochs import moment_epochs
+from fastgd.kernels.gradient import SUM_UZ
+from fastgd.kernels.jit import cached
+from fastgd.kernels.losses import SQUARED
+from fastgd.kernels.rows import IN_ORDER, Sparse
+from fastgd.kernels.rule import WEIGHTS, Rule, Scaling
+from fastgd.kernels.simd import Floats, aligned, padded
+from fastgd.reference import loops, vectorized
+from fastgd.solvers.epochs import Advance
+from fastgd.solvers.stepper import Stepper, new_state
+
+MAX_MOMENT_WIDTH = 4096
+_PATH_VALUES = 2**18  # of the thetas that one call reports
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The update rule. ``scaling`` is the identity unless ``standardize``."""
+
+    rate: float  # of the mean rule
+    batch_size: int
+    sequential: bool
+    key: int | None  # of the first epoch's permutation, if rows are shuffled
+    standardize: bool
+    scaling: Scaling
+
+
+def prefers_moments(table: Table, max_iter: int, sequential: bool) -> bool:
+    """Whether batch epochs are cheaper on the covariance matrix than on the rows."""
+    m, d, row_work = table.n_rows, table.width, table.features.row_work
+    if d > MAX_MOMENT_WIDTH:
+        return False
+    entries = table.row_entries
+    gathering = m * (1.5 * row_work + min(product_work(entries, True), product_work(d, False)))
+    calling = 2**17  # a pass from Python costs this much before it reads a row
+    return sequential or gathering + (max_iter + 20) * d * d < max_iter * (m * row_work + calling)
+
+
+def _most(table: Table, epoch_work: float) -> int:
+    return int(max(1, min(CALL_WORK // epoch_work, _PATH_VALUES // table.width)))
+
+
+def on_moments(table: Table, moments: Moments, recipe: Recipe) -> tuple[Advance, int]:
+    """Batch epochs that read the rows once, or once more whenever the cost falls by far."""
+    d, (center, gain) = table.width, recipe.scaling
+    covariance, mean = pad(moments.covariance[:d, :d], d), pad(moments.mean_from(center), d)
+    rates, work = recipe.rate * np.append(gain, 1.0), aligned(2, padded(d + 1))
+    # The cost is expanded about an anchor: at first the best constant, where the moments give it.
+    anchor = np.append(np.zeros(d), moments.mean[d])
+    miss = (anchor[d] - moments.origin[d]) - moments.offset[d]
+    slope = pad(np.append(mean[:d] * miss - moments.covariance[d, :d], miss), d + 1)
+    floor, least = 0.5 * (moments.variance[d] + miss * miss), 1e-30 * moments.variance[d]
+
+    def advance(start: Floats, first: int, count: int) -> Floats:
+        nonlocal floor
+        rows, done = np.empty((count, d + 2)), 0
+        while True:
+            theta = (rows[done - 1, :-1] if done else start).copy()
+            arguments = anchor, slope, floor, rates, recipe.sequential, theta, work, rows[done:]
+            moment_epochs(covariance, mean, *arguments)
+            # A cost far below the anchor's is the difference of much larger numbers.
+            lost = rows[done:, -1] < 1e-5 * floor
+            if floor <= least or not lost.any():
+                np.maximum(rows[:, -1], 0.0, out=rows[:, -1])
+                return rows
+            done += int(lost.argmax())
+            anchor[:] = rows[done - 1, :-1] if done else start
+            sums = table.gradient(center, anchor[None], [SQUARED])[0] / table.weight
+            slope[: d + 1], floor = sums[: d + 1], 0.5 * sums[d + SUM_UZ]
+
+    return advance, _most(table, d * d)
+
+
+def on_passes(table: Table, recipe: Recipe) -> tuple[Advance, int]:
+    """Simultaneous batch epochs, each one pass over the rows."""
+    d, (center, gain) = table.width, recipe.scaling
+    rates = recipe.rate * np.append(gain, 1.0)
+
+    def advance(theta: Floats, first: int, count: int) -> Floats:
+        sums = table.gradient(center, theta[None], [SQUARED])[0] / table.weight
+        return np.append(theta - rates * sums[: d + 1], 0.5 * sums[d + SUM_UZ])[None]
+
+    return advance, 1
+
+
+def on_steps(table: Table, recipe: Recipe) -> tuple[Advance, int]:
+    """Stochastic and mini-batch epochs."""
+    m, d, key = table.n_rows, table.width, recipe.key
+    scaling = recipe.scaling if recipe.standardize else None
+    stepper = Stepper(table, recipe.batch_size, scaling, sequential=recipe.sequential)
+    whole = m <= stepper.piece_size
+    if whole and stepper.copies:
+        table = table.copy_rows(0, m)
+    rule, state = Rule(recipe.rate, longest=max(256, d // 2)), new_state(d)
+
+    def advance(theta: Floats, first: int, count: int) -> Floats:
+        state[WEIGHTS, : d + 1], rows = theta, np.zeros((count, d + 2))
+        if whole:
+            orders = np.empty((count, 0), np.int64)
+            if key is not None:
+                orders = order.permutations(m, key + first, count)
+            stepper.run(table, 0, orders, 0, m, rule, state, rows)
+        else:
+            pieces = order.in_order(table, stepper.piece_size)
+            if key is not None:
+                pieces = order.permuted(table, stepper.piece_size, key + first)
+            rows[0, -1] = stepper.epoch(pieces, [rule], state[None])[0]
+            rows[0, :-1] = state[WEIGHTS, : d + 1]
+        rows[:, -1] /= m
+        return rows
+
+    return advance, _most(table, m * (table.features.row_work + 64)) if whole else 1
+
+
+@functools.cache
+def _compiled(loop: Any) -> Any:
+    import numba
+
+    return cached(numba.njit(nogil=True)(loop))
+
+
+def on_reference(table: Table, recipe: Recipe, backend: str) -> tuple[Advance, int]:
+    """Epochs of a reference implementation, on a plain float64 matrix."""
+    m, d, size = table.n_rows, table.width, min(recipe.batch_size, table.n_rows)
+    layout = table.features.matrix.layout
+    if isinstance(layout, Sparse):
+        raise ValueError(f'Sparse X needs backend="numba", but backend is "{backend}".')
+    X: Any = np.asarray(table.features.matrix.arrays[0])
+    if X.shape != (m, d):
+        X = table.features.take(IN_ORDER, 0, m)
+    X, root = np.require(X, np.float64, "CA"), np.sqrt(recipe.scaling.gain)
+    y: Any = np.require(table.y[:, 0], np.float64, "CA")
+    if recipe.standardize:
+        X = (X - recipe.scaling.center) * root
+    units = np.append(1.0, np.where(root > 0, root, 1.0))
+    module = vectorized if backend == "numpy" else loops
+    epoch = module.batch if size == m else module.stochastic if size == 1 else module.minibatch
+    convert: Any = np.ndarray.tolist if backend == "python" else np.asarray
+    if backend == "literal":
+        epoch = _compiled(epoch)
+    X, y, residuals = convert(X), convert(y), convert(np.empty(size))
+    rows_in_order = None if backend == "numpy" else convert(np.arange(m))
+
+    def advance(start: Floats, first: int, count: int) -> Floats:
+        rows, theta = np.empty((count, d + 2)), convert(np.roll(start, 1) / units)
+        for k in range(count):
+            visits = rows_in_order
+            if recipe.key is not None:
+                visits = convert(order.permutations(m, recipe.key + first + k, 1)[0])
+            rows[k, -1] = epoch(X, y, theta, recipe.rate, recipe.sequential, visits, residuals)
+            rows[k, :-1] = theta
+        rows[:, :-1] = np.roll(rows[:, :-1] * units, -1, axis=1)
+        return rows
+
+    return advance, _most(table, m * (d + 4) * (4 if backend == "literal" else 256))

@@ -1,0 +1,96 @@
+"""What is minimised, and what one evaluation of it tells."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgd.data.moments import Moments
+from fastgd.kernels.gradient import SUM_CORNER, SUM_CURVED, SUM_UU, SUM_UZ
+from fastgd.kernels.losses import HUGE, LOSSES, Loss, is_squared, value
+from fastgd.kernels.simd import Floats
+
+HUBER_WIDTH = 1.345  # in robust standard deviations: 95% efficient on normal noise
+TUBE_WIDTH = 0.1  # likewise, for the two epsilon-insensitive losses
+
+
+class Point(NamedTuple):
+    """The objective at theta: coefficients of the centred terms, and then the intercept."""
+
+    theta: Floats
+    value: float  # with the loss as it was evaluated, which may be smoothed
+    gradient: Floats  # of all but the L1 penalty
+    pull: float  # the mean squared derivative of the loss
+    curved: float = 1.0  # the share of the weight whose derivative is not clipped
+    corner: float = 0.0  # the value, were the loss's slope infinite
+    unmatched: float = 0.0  # the part of the corner's duality gap that is due to smoothing
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The weighted mean loss, plus l1 |w| + l2 |w| ** 2 / 2."""
+
+    loss: str = "squared_error"
+    epsilon: float | None = None  # None follows a robust scale of the residuals
+    quantile: float = 0.5
+    l1: float = 0.0
+    l2: float = 0.0
+    fit_intercept: bool = True
+
+    @property
+    def quadratic(self) -> bool:
+        """Whether the loss is the squared error, which moments describe completely."""
+        return self.loss == "squared_error"
+
+    @property
+    def has_corner(self) -> bool:
+        """Whether the loss's derivative jumps."""
+        return self.loss_with(1.0).slope == HUGE
+
+    @property
+    def uses_epsilon(self) -> bool:
+        """Whether the loss depends on epsilon."""
+        return self.loss_with(1.0) != self.loss_with(2.0)
+
+    def loss_with(self, epsilon: float) -> Loss:
+        """The loss, for a given epsilon."""
+        return LOSSES[self.loss](float(epsilon), float(self.quantile))
+
+    def epsilon_for(self, scale: float) -> float:
+        """Epsilon, given a robust standard deviation of the residuals."""
+        if self.epsilon is not None:
+            return self.epsilon
+        return scale * (HUBER_WIDTH if self.loss == "huber" else TUBE_WIDTH)
+
+    def penalty(self, w: Floats) -> float:
+        """The penalty on these coefficients."""
+        total = self.l1 * np.abs(w).sum() if self.l1 else 0.0
+        return float(total + 0.5 * self.l2 * (w @ w) if self.l2 else total)
+
+    def completed(self, theta: Floats, gradient: Floats) -> Floats:
+        """Turn the gradient of the mean loss, in place, into that of all but the L1 penalty."""
+        if self.l2:
+            gradient[:-1] += self.l2 * theta[:-1]
+        gradient[-1] *= self.fit_intercept
+        return gradient
+
+    def from_sums(self, theta: Floats, loss: Loss, means: Floats) -> Point:
+        """The point, from a pass's sums divided by the total weight."""
+        d, penalty = len(theta) - 1, self.penalty(theta[:-1])
+        sums = means[d:].tolist()
+        uz, gradient = sums[SUM_UZ], self.completed(theta, means[: d + 1])
+        if is_squared(loss):
+            return Point(theta, 0.5 * uz + penalty, gradient, uz)
+        uu, corner = sums[SUM_UU], sums[SUM_CORNER]
+        total = value(uz, uu, loss) + penalty
+        return Point(theta, total, gradient, uu, sums[SUM_CURVED], corner + penalty, corner - uz)
+
+    def from_moments(self, theta: Floats, moments: Moments, center: Floats, target: int) -> Point:
+        """The point for the squared error, without reading any row."""
+        d, w, t = moments.width, theta[:-1], moments.width + target
+        mean, with_y = moments.mean_from(center), moments.covariance[t, :d]
+        miss = (theta[d] - moments.origin[t]) - moments.offset[t] + mean @ w
+        slope = moments.covariance[:d, :d] @ w - with_y
+        squares = max(0.0, float(w @ (slope - with_y) + moments.covariance[t, t])) + miss * miss
+        gradient = self.completed(theta, np.append(slope + mean * miss, miss))
+        return Point(theta, 0.5 * squares + self.penalty(w), gradient, squares)

@@ -1,0 +1,291 @@
+"""The full-batch solver: start from least squares, and climb to better preconditioners as needed.
+
+The ladder runs from a diagonal or a sample's moments, to the moments of all the rows, to the
+moments of the columns after whitening, which tell apart columns that agree to ten digits.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fastgd.data.moments import Moments
+from fastgd.data.source import Source, View
+from fastgd.data.table import Table
+from fastgd.kernels.simd import Floats, Indices
+from fastgd.solvers import strategy
+from fastgd.solvers.accelerated import Evaluating, Track, descend
+from fastgd.solvers.factor import Factor
+from fastgd.solvers.metrics import Metric
+from fastgd.solvers.model import Model
+from fastgd.solvers.objective import Objective
+from fastgd.solvers.passes import Halt, Passes
+from fastgd.solvers.polish import polished
+from fastgd.solvers.robust import RobustFit
+from fastgd.solvers.working_set import WorkingSet
+
+
+@dataclass(frozen=True)
+class Start:
+    """What an earlier fit left, for this one to begin from."""
+
+    model: Model
+    epsilons: list[float | None] = field(default_factory=list)
+    moments: Moments | None = None
+    fixed: bool = False  # whether the epsilons are to be kept, even if they are automatic
+
+
+class Solver:
+    """One fit. ``observe`` is called with the solver after each pass, and may return True to stop."""
+
+    def __init__(
+        self,
+        source: Source,
+        objective: Objective,
+        tol: float,
+        max_iter: int,
+        observe: Callable[["Solver"], bool] = lambda solver: False,
+    ) -> None:
+        self.objective, self.tol = objective, tol
+        self.passes = Passes(source, objective, max_iter, lambda: observe(self))
+        self.plan = strategy.choose(source, objective, tol)
+        self.reason = "converged"
+        self.metric: Metric  # of least squares, the best so far
+        self.survey: Moments  # of the terms themselves, perhaps from a sample
+        self.complete: Moments | None = None  # the whole matrix, of all the rows
+
+    @property
+    def tracks(self) -> list[Track]:
+        """Each target's progress."""
+        return self.passes.tracks
+
+    @property
+    def model(self) -> Model:
+        """The best model so far."""
+        thetas = np.array([track.theta for track in self.tracks])
+        return Model(self.survey.basis, self.passes.center, thetas)
+
+    @property
+    def n_rows(self) -> int:
+        """The rows that were fitted."""
+        return self.survey.n_rows if self.metric.share == 1.0 else self.passes.source.n_rows or 0
+
+    @property
+    def history(self) -> Floats:
+        """The mean objective after each pass. Passes before its first evaluation repeat that."""
+        values = np.array(self.passes.history)
+        known = np.flatnonzero(~np.isnan(values))
+        values[: known[0] if known.size else 0] = values[known[:1]] if known.size else np.nan
+        return values
+
+    def degenerate(self) -> tuple[Indices, Indices | None]:
+        """The constant terms, and the collinear ones if the fit had to find them."""
+        constant = np.flatnonzero(self.survey.variance[: self.survey.width] == 0)
+        plain = self.metric.view is None and not (self.objective.l1 or self.objective.l2)
+        return constant, self.metric.factor.collinear if plain and "factor" in vars(self.metric) else None
+
+    def powers(self) -> Floats:
+        """The model's plain coefficients, as exact as they can be made."""
+        source, objective = self.passes.source, self.objective
+        exact = objective.quadratic and not objective.l1 and self.reason == "converged"
+        if exact and self.complete is not None and isinstance(source, Table):
+            return polished(source, self.model, self.metric)
+        return self.model.powers()
+
+    def solve(self, start: Start | None = None) -> None:
+        """Descend to the optimum, or until ``reason`` says why not."""
+        try:
+            if not (self._recall(start) or self._solve(start)):
+                self.reason = "stalled"
+        except Halt as halt:
+            self.reason = str(halt)
+        self.passes.close_pass()
+
+    def solve_from(self, moments: Moments, start: Start | None) -> None:
+        """Solve for the squared error from moments alone, without reading the source."""
+        self._adopt(moments, start)
+        self.reason = "converged" if self._solve_moments(final=True) else "stalled"
+        self.passes.history.append(float(np.mean([track.value for track in self.tracks])))
+
+    def _adopt(self, moments: Moments, start: Start | None, share: float = 1.0) -> None:
+        """Take up first moments: they fix the basis, the centre and the first metric."""
+        passes, d, free = self.passes, moments.width, self.objective.fit_intercept
+        passes.source, passes.weight = passes.source.in_basis(moments.basis), moments.weight / share
+        if not moments.weight:
+            raise ValueError("sample_weight is zero for every row, so there is nothing to fit.")
+        mean = moments.mean if free else np.zeros_like(moments.origin)
+        passes.center, self.survey = mean[:d], moments
+        self._use(moments, share)
+        spread = np.append(np.sqrt(moments.variance[:d] + self.metric.mean**2), 1.0)
+        thetas = np.zeros((len(mean) - d, d + 1))
+        thetas[:, d] = mean[d:]
+        if start is not None:
+            thetas = start.model.moved(moments.basis, passes.center).thetas * (spread > 0)
+            thetas[:, d] *= free
+        passes.tracks = [Track(k, theta, spread) for k, theta in enumerate(thetas)]
+        for track, epsilon in zip(passes.tracks, start.epsilons if start else [], strict=False):
+            track.epsilon = epsilon
+
+    def _use(self, moments: Moments, share: float = 1.0) -> None:
+        self.metric = Metric(moments, self.passes.center, self.objective, share=share)
+        if share == 1.0 and moments.covariance.ndim == 2:
+            self.complete = self.survey = moments
+
+    def _recall(self, start: Start | None) -> bool:
+        """Solve on the last fit's moments, and check with one pass that the rows are the same."""
+        source, moments = self.passes.source, start and start.moments
+        if not (moments and self.objective.quadratic and source.n_rows == moments.n_rows):
+            return False
+        if not isinstance(source, Table) or source.weight != moments.weight or self.passes.max_iter < 2:
+            return False
+        self._adopt(moments, start)
+        if not self._solve_moments(final=False):
+            return False
+
+        def check(track: Track) -> Evaluating[bool]:
+            expected = self.objective.from_moments(track.theta, moments, self.passes.center, track.target)
+            met = yield track.theta
+            apart = np.abs(met.gradient - expected.gradient) / np.maximum(track.spread, 1e-300)
+            size = np.sqrt(moments.variance[moments.width + track.target])
+            return apart.max() <= 1e-12 * size and abs(met.pull - expected.pull) <= 1e-12 * size**2
+
+        if self.passes.run([check(track) for track in self.tracks]):
+            return True
+        self.passes.source, self.complete = source, None
+        return False
+
+    def _solve(self, start: Start | None) -> bool:
+        passes, plan, source = self.passes, self.plan, self.passes.source
+        if plan.start == "sample":
+            self._sample(start)
+        else:
+            self._adopt(passes.moments(diagonal=plan.start != "moments"), start)
+        if not self.objective.quadratic:
+            return self._solve_robustly(start)
+        if plan.start == "moments":
+            if self._solve_moments(final=not source.repeatable):
+                return True
+            if not source.repeatable:
+                return False
+        elif plan.start == "rows":
+            self._solve_through_rows()
+        elif plan.start == "sample" and start is None:
+            self._solve_moments(final=False)
+        if self.metric.diagonal and self.objective.l1:
+            return passes.run([WorkingSet(passes, t, self.metric).run(self.tol) for t in self.tracks])
+        if self.complete is None:
+            # Persist for as long as the whole matrix would have taken, which at worst doubles that.
+            if self._descend(plan.sample_passes + plan.moment_passes):
+                return True
+            if plan.moment_passes == np.inf:
+                return False
+            self._use(passes.moments())
+        return self._descend(20) or (not self.objective.l1 and self._whiten() and self._descend(20))
+
+    def _descend(self, patience: float) -> bool:
+        for track in self.tracks:
+            track.memory.clear()
+            track.reach = 1.0
+        return self.passes.run([descend(t, self.metric, self.tol, patience=patience) for t in self.tracks])
+
+    def _sample(self, start: Start | None) -> None:
+        table = self.passes.source
+        assert isinstance(table, Table)
+        for rough in (True, False):
+            moments, share = table.sample(self.plan.sample_rows, rough)
+            # A share just short of 1 keeps float32 moments from ever being taken as exact.
+            self._adopt(moments, start, share * (1 - 1e-15 * rough))
+            self.passes.weight, factor = table.weight, self.metric.factor
+            if factor.smallest > 3e-5 and not factor.null.size:
+                return
+
+    def _whiten(self) -> bool:
+        factor, passes = self.metric.factor, self.passes
+        view = View(passes.center, combinations=factor.whitening())
+        assert view.combinations is not None
+        least = (1e-7 * self.metric.magnitudes @ np.abs(view.combinations)) ** 2
+        least[: len(factor.kept)] = 0.0
+        moments = passes.moments(view=view)
+        self.metric = Metric(moments, passes.center, self.objective, view=view, least=least)
+        return True
+
+    def _solve_moments(self, final: bool) -> bool:
+        """Least squares from the metric's moments. Return whether rounding leaves nothing to check.
+
+        If no pass can follow, the answer is accepted unless it is shown to be short of ``tol``.
+        """
+        metric, center, objective, d = self.metric, self.passes.center, self.objective, self.survey.width
+        moments, sound = metric.moments, True
+        for track in self.tracks:
+            theta = track.theta
+            if not objective.l1:  # a start only helps to find the zeros
+                theta = np.append(np.zeros(d), moments.mean[d + track.target] * objective.fit_intercept)
+            step, fall = metric.newton(objective.from_moments(theta, moments, center, track.target))
+            point = objective.from_moments(theta + step, moments, center, track.target)
+            track.theta, track.value = point.theta, point.value if objective.quadratic else np.nan
+            track.scale = np.sqrt(point.pull)
+            # The moments are good to about 1e-15, and the model's error follows from that.
+            terms = point.theta[:d] * track.spread[:d]
+            square = float(terms @ terms + moments.variance[d + track.target])
+            if objective.l1:
+                active = np.flatnonzero(terms)
+                factor = Factor(metric.hessian[np.ix_(active, active)]) if active.size else None
+            else:
+                factor = metric.factor
+            smallest = 1.0 if factor is None else factor.smallest
+            track.gap = np.inf if fall == np.inf else 1e-30 * d * square / smallest
+            if final:
+                if metric.is_blind(point, np.sqrt(square)):
+                    track.gap = np.inf
+                track.converged = track.gap <= self.tol * point.value + 1e-15 * square
+            else:
+                regular = smallest > 1e-7 and not (factor and factor.null.size)
+                resolved = point.value >= 1e-9 * square and track.gap <= self.tol * point.value
+                track.converged = regular and resolved
+            sound &= track.converged
+        return sound
+
+    def _solve_through_rows(self) -> None:
+        """With fewer rows than columns, least squares from the products of the rows instead."""
+        table, objective, center = self.passes.source, self.objective, self.passes.center
+        assert isinstance(table, Table)
+        dense = table.copy_rows(0, table.n_rows, center)
+        root = np.sqrt((dense.weights if dense.weights.size else np.ones(dense.n_rows)) / table.weight)
+        Z = dense.features.matrix.arrays[0]
+        # Of the many exact fits, take the shortest on standardised columns, as everywhere else.
+        gain = np.ones(table.width) if objective.l2 else self.metric.inverse_diagonal[:-1]
+        across = Table.read(Z.T, np.zeros(table.width), None if objective.l2 else gain, table.features.n_jobs)
+        moments, m = across.moments(), table.n_rows
+        mean = moments.mean[:m]
+        products = (moments.covariance[:m, :m] + np.outer(mean, mean)) * moments.weight * np.outer(root, root)
+        if objective.fit_intercept:  # centring made the rows sum to zero, and y has no part there
+            products += np.outer(root, root) * products.trace() / m
+        products.flat[:: m + 1] += objective.l2
+        factor = Factor(products)
+        for track in self.tracks:
+            level = self.survey.mean[table.width + track.target] * objective.fit_intercept
+            dual = root * factor.solve(root * (dense.y[:, track.target] - level))
+            track.theta = np.append(gain * (dual @ Z), level)
+
+    def _solve_robustly(self, start: Start | None) -> bool:
+        passes, d = self.passes, self.survey.width
+        for track in self.tracks:
+            track.scale = np.sqrt(self.survey.variance[d + track.target]) or abs(self.survey.mean[d + track.target])
+        if not self.metric.diagonal:
+            given, penalized = [track.theta for track in self.tracks], self.objective
+            # A penalty is in the units of its own loss, so least squares starts without one.
+            self.objective = Objective(fit_intercept=penalized.fit_intercept)
+            self._use(self.metric.moments, self.metric.share)
+            if not self._solve_moments(final=True) and not penalized.l1 and self.complete:
+                self._whiten()
+            self.objective, m = penalized, self.metric
+            self.metric = Metric(m.moments, m.center, penalized, 1.0, m.share, m.view, m.least)
+            for track, theta in zip(self.tracks, given, strict=True):
+                track.value, track.gap, track.converged = np.nan, np.inf, False
+                if start is not None or penalized.l1 or penalized.l2:
+                    if start is None:
+                        track.scale = np.sqrt(self.survey.variance[d + track.target])
+                    track.theta = theta
+        period = max(1, round(self.plan.moment_passes)) if isinstance(passes.source, Table) and self.plan.moment_passes < np.inf else 2
+        fits = [RobustFit(passes, track, self.metric, period, self.tol) for track in self.tracks]
+        return passes.run([fit.run(fit.track.scale, start is not None, bool(start and start.fixed)) for fit in fits])

@@ -1,0 +1,120 @@
+"""Feeds a table to the stochastic kernels, for the functions and the estimator alike."""
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastgd.data.features import BLOCK_VALUES
+from fastgd.data.order import Piece, copied, is_on_disk
+from fastgd.data.table import Table, left_to_center
+from fastgd.data.workspace import CALL_WORK, make_scratch, pad, tile_rows
+from fastgd.kernels import team
+from fastgd.kernels.epochs import PerSample, Sequential, stochastic_epochs
+from fastgd.kernels.gradient import SUMS
+from fastgd.kernels.minibatch import MiniBatch
+from fastgd.kernels.rows import Data, Rows, Scratch, Sparse
+from fastgd.kernels.rule import PLAN_ROWS, STATE_ROWS, Rule, Scaling
+from fastgd.kernels.simd import Floats, Indices, aligned, padded
+from fastgd.kernels.threads import MAX_PARTS, count_threads, helpers, one_ahead
+
+_SHARE_WORK = 2**13  # the least in a thread's share of a batch
+
+
+def new_state(width: int) -> Floats:
+    """The state of a descent that starts from zero."""
+    return aligned(STATE_ROWS, padded(width + SUMS))
+
+
+class Stepper:
+    """Takes steps of ``batch_size`` rows over one table."""
+
+    def __init__(
+        self, table: Table, batch_size: int, scaling: Scaling | None, *, sequential: bool = False
+    ) -> None:
+        self.table, self.scaling, self.sequential = table, scaling, sequential
+        self.batch_size = min(batch_size, table.n_rows)
+        features = table.features
+        scattered = features.in_place is None or is_on_disk(table)
+        if isinstance(features.in_place, Sparse) and scaling is not None:
+            scattered = table.sparse_rows is None
+        small = self.batch_size == 1 or self.batch_size * table.width <= 8 * BLOCK_VALUES
+        self.copies = scattered and small and not sequential
+        work = table.width * 2 + 4 if sequential else features.row_work
+        rows = BLOCK_VALUES // table.width if self.copies else int(min(2**20, CALL_WORK // work))
+        self.piece_size = self.batch_size * max(1, rows // self.batch_size)
+
+    def epoch(self, pieces: Iterator[Piece], rules: list[Rule], states: Floats) -> Floats:
+        """Step through the pieces, with a rule and a state for each target. Sum the losses met."""
+        if self.copies:
+            pieces = map(copied, pieces)
+        # Large batches have a better use for the other threads.
+        if self.table.n_rows > self.piece_size and (self.copies or self.batch_size < 256):
+            pieces = one_ahead(pieces, self.table.features.n_jobs)
+        met = np.zeros((len(rules), 1, 1))
+        for table, order, start, stop in pieces:
+            for target, rule in enumerate(rules):
+                self.run(table, target, order[None], start, stop, rule, states[target], met[target])
+        return met.ravel()
+
+    def run(
+        self,
+        table: Table,
+        target: int,
+        orders: Indices,
+        start: int,
+        stop: int,
+        rule: Rule,
+        state: Floats,
+        path: Floats,
+    ) -> None:
+        """One call of ``kernels.epochs.stochastic_epochs``."""
+        size, d = self.batch_size, table.width
+        X = table.features.fastest if self.scaling is None else table.fastest
+        one_row = size == 1 and not rule.momentum and not table.features.matrix.duplicates
+        if self.sequential:
+            X = table.features.staged
+            rule = rule._replace(longest=max(1, tile_rows(X) // size))
+        elif one_row and not isinstance(X, Sparse):
+            X = table.features.in_place or X
+        rule = rule._replace(longest=min(rule.longest, -((start - stop) // size)))
+        scaling = None
+        if self.scaling is not None:
+            left = left_to_center(X, self.scaling.center)
+            center = self.scaling.center if left is None else left
+            scaling = Scaling(pad(center, d), pad(self.scaling.gain, d))
+        data, plan = table.data(X, target), aligned(PLAN_ROWS, padded(rule.longest + 4))
+        center = aligned(padded(d)) if scaling is None else scaling.center
+        arguments = data, orders, start, stop, rule, scaling, plan, state
+        if self.sequential or one_row:
+            method = Sequential(size, center) if self.sequential else PerSample()
+            stochastic_epochs(method, *arguments, make_scratch(X, rule.longest * size), path)
+        else:
+            with self._team(data, orders, center, rule) as batches:
+                stochastic_epochs(batches, *arguments, self._scratch(X), path)
+
+    def _scratch(self, X: Rows) -> Scratch:
+        return make_scratch(X, min(padded(self.batch_size), tile_rows(X)))
+
+    @contextlib.contextmanager
+    def _team(self, data: Data, orders: Indices, center: Floats, rule: Rule) -> Iterator[MiniBatch]:
+        """Mini-batches, with assistants standing by while they are large enough to share."""
+        d, features = data.X.width, self.table.features
+        work = self.batch_size * features.row_work
+        parts = int(max(1, min(max(2, MAX_PARTS // 4), work // max(_SHARE_WORK, 64 * d))))
+        shared = team.Team(
+            aligned(team.BOARD_SIZE, dtype=np.int64),
+            center,
+            aligned(1, padded(d + 1)),
+            np.array([rule.loss]),
+            aligned(parts, padded(d + SUMS)),
+            2**21 + int(4 * work),
+        )
+        listed = d + 1 if isinstance(data.X, Sparse) else 0
+        method = MiniBatch(self.batch_size, shared, np.arange(listed), np.zeros(listed, np.uint8))
+        spare = min(parts, count_threads(features.n_jobs)) - 1 if parts > 1 else 0
+        with helpers(lambda: team.assist(data, orders, shared, self._scratch(data.X)), spare):
+            try:
+                yield method
+            finally:
+                shared.board[team.DISMISSED] = 1

@@ -1,0 +1,53 @@
+"""Which preconditioner to start with, from the cost of each in dense values read."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from fastgd.data.source import Source
+from fastgd.data.table import Table, product_work
+from fastgd.solvers.objective import Objective
+
+MAX_MOMENT_WIDTH = 4096  # a matrix of this width takes 134 MB, and under a second to factor
+_CALL = 2**19  # the Python around one pass
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """How to begin, and what the whole covariance matrix costs, in passes, if that fails."""
+
+    start: Literal["moments", "sample", "rows", "diagonal"]
+    moment_passes: float
+    sample_rows: int = 0
+    sample_passes: int = 0
+
+
+def choose(source: Source, objective: Objective, tol: float) -> Strategy:
+    """The cheapest start for this shape."""
+    d, entries, m = source.width, source.row_entries, source.n_rows
+    sparse = entries < 0.15 * d
+    read = (4 + entries * (8 if entries < d else 1)) * source.n_targets
+    products = 2 * entries + product_work(entries if sparse else d, sparse)
+    one_pass = (m or 10**6) * read + 100 * d + _CALL
+    factoring = d**3 / 40 + 50 * d * d + _CALL
+    ratio = ((m or 10**6) * products + factoring) / one_pass if d <= MAX_MOMENT_WIDTH else math.inf
+    if not isinstance(source, Table) or m is None:  # reading is dear, so passes are what count
+        return Strategy("moments" if d <= MAX_MOMENT_WIDTH else "diagonal", ratio)
+    if sparse:
+        return Strategy("moments" if ratio < 100 else "diagonal", ratio)
+    if d > max(m, 256) and (objective.l1 or objective.quadratic):
+        through_rows = not objective.l1 and m <= MAX_MOMENT_WIDTH and entries == d
+        return Strategy("rows" if through_rows else "diagonal", ratio)
+    if d > MAX_MOMENT_WIDTH:
+        return Strategy("diagonal", ratio)
+    best, lowest = Strategy("moments", ratio), 0.85 * m * products  # a sample has to win clearly
+    for rows in (int(m * 0.7**k) for k in range(20)):
+        if rows < 4 * d:
+            break
+        # Each step shrinks the excess by the sample's relative error, which is about d / rows.
+        shrink = max(d / rows * (1 - rows / m), 1e-6) * (4 if objective.l1 else 1)
+        passes = math.ceil(math.log(max(tol, 1e-30) * rows / m) / math.log(min(shrink, 0.9)))
+        work = 0.6 * rows * products + max(passes, 1) * one_pass  # in float32
+        if work < lowest:
+            best, lowest = Strategy("sample", ratio, rows, passes), work
+    return best

@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.linear_model import ElasticNet
+from sklearn.preprocessing import PolynomialFeatures
+
+from benchmarks import tables
+from fastgd import GDRegressor
+from tests.oracles import correlated, excess, objective, optimum
+
+SMOOTH = ["squared_error", "huber", "squared_epsilon_insensitive"]
+CORNERED = ["quantile", "epsilon_insensitive"]
+
+
+@pytest.mark.parametrize("loss", SMOOTH + CORNERED)
+@pytest.mark.parametrize("penalty", [None, "l1", "l2", "elasticnet"])
+@pytest.mark.parametrize("shape", [(600, 8), (120, 40), (30, 50)], ids=str)
+@pytest.mark.parametrize("twist", ["none", "weights", "sparse", "no intercept"])
+def test_every_combination_reaches_its_optimum(rng, loss, penalty, shape, twist):
+    X, y = correlated(rng, *shape)
+    y += rng.standard_t(2, len(y))
+    X = sparse.csr_array(X * (rng.random(shape) < 0.12)) if twist == "sparse" else X
+    weights = rng.integers(0, 4, len(y)) if twist == "weights" else None
+    model = GDRegressor(loss, penalty=penalty, alpha=0.05, epsilon=0.5, quantile=0.8)
+    model.set_params(fit_intercept=twist != "no intercept").fit(X, y, weights)
+    found = objective(model, X, y, weights)
+    assert model.loss_history_[-1] == pytest.approx(found, rel=1e-6, abs=1e-9)
+    if loss in CORNERED and penalty in ("l2", "elasticnet"):
+        # With the ridge term replaced by its tangent at the fit, the problem is a linear program.
+        assert found <= objective(model, X, y, weights) and model.converged_
+        for _ in range(20):
+            step = 1e-2 * rng.standard_normal(shape[1]) * (model.coef_ != 0) * abs(model.coef_)
+            moved = objective(model, X, y, weights, model.coef_ + step, model.predict(X) + X @ step)
+            assert moved > found * (1 - 1e-4)
+    else:
+        assert found <= optimum(model, X, y, weights) * (1 + (1e-4 if loss in CORNERED else 1e-7)) + 1e-8
+
+
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.5])
+@pytest.mark.parametrize(
+    ("m", "d", "density"), [(2000, 30, 1), (50, 200, 1), (80, 1500, 1), (1000, 5000, 0.01)]
+)
+def test_zeros_are_those_of_coordinate_descent(rng, l1_ratio, m, d, density):
+    X, y = correlated(rng, m, d)
+    X = X if density == 1 else sparse.random_array((m, d), density=density, rng=rng, format="csr")
+    alpha = 0.05 * abs(X.T @ (y - y.mean())).max() / m
+    model = GDRegressor(penalty="elasticnet", alpha=alpha, l1_ratio=l1_ratio).fit(X, y)
+    exact = ElasticNet(alpha, l1_ratio=l1_ratio, tol=1e-12, max_iter=10**6).fit(X, y)
+    best = objective(model, X, y, coef=exact.coef_, fitted=exact.predict(X))
+    assert objective(model, X, y) == pytest.approx(best, rel=1e-8)
+    assert_array_equal(model.coef_ == 0, exact.coef_ == 0)
+
+
+@pytest.mark.parametrize(("loss", "penalty"), [("squared_error", "l1"), ("huber", "l2"), ("quantile", None)])
+def test_polynomials(base, loss, penalty):
+    X, y = base[0] + 3, base[1] ** 2
+    model = GDRegressor(loss, penalty=penalty, alpha=0.1, degree=3).fit(X, y)
+    best = optimum(model, PolynomialFeatures(3, include_bias=False).fit_transform(X), y)
+    assert objective(model, X, y) <= best * (1 + (1e-4 if loss == "quantile" else 1e-7))
+
+
+@pytest.mark.parametrize("wild", [1e2, 1e9])
+def test_automatic_epsilon_withstands_wild_targets(base, wild):
+    X, y = base
+    y[::10] += wild
+    model = GDRegressor("huber").fit(X, y)
+    assert_allclose(np.append(model.coef_, model.intercept_), [1, 2, 3, 5], atol=0.04)
+    assert 0.1 < model.epsilon_ < 0.25
+
+
+@pytest.mark.parametrize("loss", SMOOTH[1:] + CORNERED)
+@pytest.mark.parametrize("target", ["exact", "constant", "mostly zero", "one row"])
+def test_degenerate_targets_converge(base, loss, target):
+    X = base[0][: 1 if target == "one row" else None]
+    y = {"constant": np.full(len(X), 7.0), "mostly zero": 1.0 * (X[:, 0] > 1.5)}.get(target, X @ [1, 2, 3] + 5)
+    model = GDRegressor(loss).fit(X, y)
+    assert model.converged_
+    assert target == "mostly zero" or np.allclose(model.predict(X), y, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["portland", "cpusmall", "housing"])
+@pytest.mark.parametrize("options", [{}, {"epsilon": 0.1}, {"penalty": "l1", "alpha": 1.0}], ids=str)
+def test_huber_on_real_tables(name, options, data_folder):
+    X, y = tables.load(name)
+    assert excess(GDRegressor("huber", **options).fit(X, y), X, y) < 1e-7
+
+
+@pytest.mark.parametrize("name", ["flights", "flights-onehot"])
+def test_a_quantile_covers_its_share(name, data_folder):
+    X, y = tables.load(name)
+    assert 0.89 < np.mean(y <= GDRegressor("quantile", quantile=0.9).fit(X, y).predict(X)) < 0.91
+
+
+def test_a_warm_path_takes_fewer_passes(rng):
+    X, y = correlated(rng, 2000, 20)
+    warm, passes = GDRegressor("huber", penalty="l1", warm_start=True), np.zeros(2)
+    for alpha in np.geomspace(1, 1e-3, 30):
+        cold = GDRegressor("huber", penalty="l1", alpha=alpha).fit(X, y)
+        passes += warm.set_params(alpha=alpha).fit(X, y).n_iter_, cold.n_iter_
+        assert_allclose(warm.predict(X), cold.predict(X), atol=5e-3)
+    assert passes[0] < 0.7 * passes[1]
+
+
+def test_an_l1_penalty_of_zero_warns(base):
+    with pytest.warns(UserWarning, match="nothing is penalised"):
+        GDRegressor(penalty="l1").fit(*base)

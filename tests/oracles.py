@@ -1,0 +1,95 @@
+"""Independent answers. Nothing here uses fastgd."""
+
+import numpy as np
+from scipy import optimize, sparse
+
+
+def dense(X):
+    return X.toarray() if sparse.issparse(X) else np.asarray(X, float)
+
+
+def correlated(rng, m, d, noise=1.0):
+    """Columns that are correlated, offset and on scales from 0.1 to 100."""
+    Z = rng.standard_normal((m, d)) + 0.7 * rng.standard_normal((m, 1))
+    y = 3 + Z @ (rng.standard_normal(d) * (np.arange(d) % 3 < 2)) + noise * rng.standard_normal(m)
+    return (Z + rng.uniform(-5, 5, d)) * 10 ** rng.uniform(-1, 2, d), y
+
+
+def least_squares(X, y, weights=None, l2=0.0, intercept=True):
+    """Coefficients, intercept and least objective, by SVD on standardised columns."""
+    X, y = dense(X), np.asarray(y, float)
+    w = np.ones(len(y)) / len(y) if weights is None else weights / np.sum(weights)
+    mean, level = (w @ X, w @ y) if intercept else (np.zeros(X.shape[1]), 0.0)
+    scale = np.sqrt(w @ (X - mean) ** 2)
+    scale[scale <= 1e-14 * np.abs(mean)] = np.inf
+    A = np.vstack([np.sqrt(w)[:, None] * (X - mean) / scale, np.diag(np.sqrt(l2) / scale)])
+    b = np.append(np.sqrt(w) * (y - level), np.zeros(X.shape[1]))
+    solution = np.linalg.lstsq(A, b, rcond=1e-12)[0]
+    return solution / scale, level - mean @ (solution / scale), 0.5 * np.sum((A @ solution - b) ** 2)
+
+
+def losses(r, loss, epsilon, quantile):
+    """scikit-learn's definitions, for r = prediction - target."""
+    if loss == "squared_error":
+        return r**2 / 2
+    if loss == "quantile":
+        return np.maximum(-quantile * r, (1 - quantile) * r)
+    if loss == "huber":
+        return np.where(abs(r) <= epsilon, r**2 / 2, epsilon * (abs(r) - epsilon / 2))
+    return np.maximum(abs(r) - epsilon, 0) ** (1 if loss == "epsilon_insensitive" else 2)
+
+
+def penalties(model):
+    share = {"l1": 1.0, "elasticnet": model.l1_ratio}.get(model.penalty, 0.0)
+    alpha = model.alpha if model.penalty else 0.0
+    return alpha * share, alpha * (1 - share)
+
+
+def objective(model, X, y, weights=None, coef=None, fitted=None):
+    """The objective that a fitted estimator reached, or that another fit reached on its problem."""
+    coef = model.coef_ if coef is None else coef
+    r = (model.predict(X) if fitted is None else fitted) - y
+    l1, l2 = penalties(model)
+    loss = np.average(losses(r, model.loss, model.epsilon_, model.quantile), weights=weights)
+    return loss + l1 * np.abs(coef).sum() + l2 * (coef @ coef) / 2
+
+
+def optimum(model, X, y, weights=None):
+    """The least objective of a fitted estimator's problem: a linear program, or L-BFGS-B."""
+    X, (l1, l2), free = dense(X), penalties(model), float(model.fit_intercept)
+    (m, d), epsilon, q = X.shape, model.epsilon_, model.quantile
+    w = np.ones(m) / m if weights is None else weights / np.sum(weights)
+    X = X - free * (w @ X)
+    scale = np.sqrt(w @ X**2)
+    scale[scale == 0] = 1.0
+    A = np.hstack([X / scale, -X / scale, np.full((m, 1), free)])  # positive and negative parts
+    linear, bounds = np.append(np.tile(l1 / scale, 2), 0), [(0, None)] * (2 * d) + [(None, None)]
+    if model.loss in ("quantile", "epsilon_insensitive"):
+        assert l2 == 0
+        over, under, tube = (1 - q, q, 0.0) if model.loss == "quantile" else (1, 1, epsilon)
+        rows = sparse.bmat([[over * A, -sparse.eye(m)], [-under * A, -sparse.eye(m)]])
+        limits = np.append(over * (y + tube), under * (tube - y))
+        return optimize.linprog(np.append(linear, w), rows, limits, bounds=bounds + [(0, None)] * m).fun
+
+    def value(v):
+        r, coef = A @ v - y, (v[:d] - v[d:-1]) / scale
+        slope = r if model.loss == "squared_error" else np.clip(r, -epsilon, epsilon)
+        if model.loss == "squared_epsilon_insensitive":
+            slope = 2 * (r - slope)
+        ridge = np.concatenate([coef / scale, -coef / scale, [0]])
+        total = w @ losses(r, model.loss, epsilon, q) + linear @ v + l2 * (coef @ coef) / 2
+        return total, (w * slope) @ A + linear + l2 * ridge
+
+    options = {"ftol": 1e-16, "gtol": 1e-13, "maxiter": 20000, "maxfun": 50000, "maxcor": 30}
+    start = np.append(np.zeros(2 * d), np.median(y))
+    return optimize.minimize(value, start, jac=True, bounds=bounds, options=options).fun
+
+
+def excess(model, X, y, weights=None):
+    """How far a fitted estimator is above its optimum, relatively."""
+    l1, l2 = penalties(model)
+    if model.loss == "squared_error" and not l1:
+        best = least_squares(X, y, weights, l2, model.fit_intercept)[2]
+    else:
+        best = optimum(model, X, y, weights)
+    return objective(model, X, y, weights) / best - 1
