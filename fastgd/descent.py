@@ -290,8 +290,19 @@ def _descend(
         else:
             advance, most = backends.on_steps(table, recipe)
         with progress_bar(verbose, max_iter) as report:
-            limits = {"max_iter": int(max_iter), "most": most, "tol": tol, "monotone": size == m}
-            run = drive(advance, table, scaling.center, theta, record_path=record_path, report=report, **limits)  # type: ignore[arg-type]
+            run = drive(
+                advance,
+                table,
+                scaling.center,
+                theta,
+                max_iter=int(max_iter),
+                most=most,
+                tol=tol,
+                monotone=size == m,
+                stable=learning_rate == "auto",
+                record_path=record_path,
+                report=report,
+            )
         path = None if run.path is None else _published(run.path, scaling.center)
         theta = _published(run.theta, scaling.center) if path is None else path[-1].copy()
         result = DescentResult(theta, run.costs, len(run.costs), run.converged, rate, path)

@@ -322,13 +322,14 @@ class Table:
         X: Rows = self.sparse_rows or self.features.staged
         left = left_to_center(X, center)
         middle, gains = pad(center if left is None else left, X.width), pad(gain, X.width)
+        empty = 0.0 if left is None else float(gain @ left**2)
 
         def run(start: int, stop: int, out: Floats) -> None:
             scratch = make_scratch(X, min(padded(self.n_rows), tile_rows(X)), extra=1)
-            moments.longest_row(X, self.rows, start, stop, middle, gains, scratch, out)
+            moments.longest_row(X, self.rows, start, stop, middle, gains, empty, scratch, out)
 
         parts = over_parts(run, self.n_rows, self.features.row_work, (1,), self.features.n_jobs)
-        return float(np.max(parts) + (0.0 if left is None else gain @ left**2))
+        return float(np.max(parts))
 
     def copy_rows(self, start: int, stop: int, center: Floats | None = None) -> "Table":
         """A range of this table's rows as a dense table of terms, less ``center``."""

@@ -158,7 +158,7 @@ def _derive_tile(
     """Turn the tile's products into weighted derivatives, and add up the loss."""
     residuals = scratch.residuals
     u_sum = uz = uu = curved = corner = zeros(1, sums)
-    squared = is_squared(loss)
+    squared, tube = is_squared(loss), 1.0 * (loss.dead > 0.0)
     for k in range(0, count, LANES):
         # The target goes from the intercept first: both may be huge beside their difference.
         r = load_first(residuals, k, count - k) + (intercept - load(scratch.targets, k))
@@ -171,14 +171,14 @@ def _derive_tile(
             wu = weight * u
             uz += wu * z
             uu += wu * u
-            curved += weight * equals(u, z * loss.slope)
+            curved += weight * (equals(u, z * loss.slope) - equals(z, 0.0) * tube)
             corner += weight * at_least(z * loss.low, z * loss.high)
         u_sum += wu
         store(residuals, k, wu)
     sums[SUM_U] += totals(u_sum)[0]
     sums[SUM_UZ] += totals(uz)[0]
+    sums[SUM_UU] += totals(uz if squared else uu)[0]
     if not squared:
-        sums[SUM_UU] += totals(uu)[0]
         sums[SUM_CURVED] += totals(curved)[0]
         sums[SUM_CORNER] += totals(corner)[0]
 

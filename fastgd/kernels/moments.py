@@ -255,15 +255,16 @@ def longest_row(
     stop: int,
     center: Floats,
     gain: Floats,
+    empty: float,
     scratch: Scratch,
     out: Floats,
 ) -> None:
-    """Raise ``out[0]`` to the largest squared length of a scaled row."""
+    """Raise ``out[0]`` to the largest squared length. ``empty`` is that of an empty sparse row."""
     longest = out[0]
     for first in range(start, stop, scratch.rows):
         span = Span(order, first, min(scratch.rows, stop - first))
         fetch(X, span, center, scratch)
         _largest(X, span, center, gain, scratch)
         for k in range(span.count):
-            longest = max(longest, scratch.residuals[k])
+            longest = max(longest, empty + scratch.residuals[k])
     out[0] = longest

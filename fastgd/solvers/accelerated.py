@@ -7,7 +7,6 @@ Everything here is a generator that yields a theta and is sent the ``Point`` the
 several targets, each at its own stage, share every pass over the data.
 """
 
-import itertools
 from collections import deque
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
@@ -41,6 +40,7 @@ class Track:
     epsilon: float | None = None
     scale: float = 1.0  # of the residuals at the start
     smoothed: bool = False  # whether the loss stands in for one with a corner
+    ceiling: float = np.inf  # a generous loss for a typical row
     reach: float = 1.0  # how much longer steps have to be than the preconditioner says
     damping: float = 0.01
     memory: Memory = field(default_factory=lambda: deque(maxlen=8))
@@ -49,6 +49,11 @@ class Track:
     def noise(self) -> float:
         """The rounding error of a residual."""
         return 4e-15 * float(np.abs(self.theta) @ self.spread)
+
+    @property
+    def yardstick(self) -> float:
+        """What tolerances are relative to: the value, but not as wild targets inflate it."""
+        return min(self.value, self.ceiling)
 
     def move_to(self, point: Point) -> None:
         """Accept an evaluated point."""
@@ -192,8 +197,9 @@ def descend(
     if track.point is None:
         track.move_to((yield track.theta))
     l1, squared, stalls = metric.objective.l1, is_squared(track.loss), 0
-    for iteration in itertools.count():
-        point = track.point
+    iteration = -1
+    while True:
+        point, iteration = track.point, iteration + 1
         assert point is not None
         step, fall = _propose(track, point, metric)
         if revise is not None and (better := revise(point, fall)) is not None:
@@ -203,7 +209,7 @@ def descend(
         noise = track.noise
         floor = noise * min(noise * track.loss.slope, track.loss.high - track.loss.low)
         track.gap = min(_bound(track, point, metric, fall, iteration), point.value)
-        if track.gap <= tol * point.value + floor:
+        if track.gap <= tol * track.yardstick + floor:
             if point.value > floor and metric.is_blind(point):
                 track.gap = np.inf
                 return False
@@ -212,7 +218,7 @@ def descend(
                 track.theta = point.theta + (metric.newton(point)[0] if exact else step)
             return True
         if iteration >= patience or stalls > 2:
-            break
+            return stalls > 2 and track.gap <= tol * point.value
         slack = 1e-15 * point.value + noise * np.sqrt(point.pull) / 16 if track.loss.high < HUGE or l1 else 1e-15 * point.value
         if l1 and metric.diagonal:
             new, t = yield from _orthant_search(point, step, l1, slack)
@@ -223,7 +229,6 @@ def descend(
         stalls = 0 if new.value < point.value else stalls + (1 if t == 0 else 0.25)
         track.move_to(new)
         _learn(track, metric, new.theta - point.theta, new.gradient - point.gradient, t)
-    return False
 
 
 def _learn(track: Track, metric: Metric, s: Floats, y: Floats, t: float) -> None:

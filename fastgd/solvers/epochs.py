@@ -122,17 +122,18 @@ def drive(
     most: int,
     tol: float | None,
     monotone: bool,
+    stable: bool,
     record_path: bool,
     report: Callable[[int, float], None],
 ) -> Run:
-    """Run up to ``max_iter`` epochs, at most ``most`` to a call."""
-    watch = _Watch(table, center, theta, monotone)
+    """Run up to ``max_iter`` epochs, at most ``most`` to a call. A ``stable`` rate is not watched."""
+    watch = None if stable else _Watch(table, center, theta, monotone)
     costs, path = [np.empty(0)], [theta[None]]
     done, previous, converged, diverged = 0, np.nan, False, False
     while done < max_iter and not (converged or diverged):
         count = min(max_iter - done, most, most if tol is None else max(8, done))
         rows = advance(theta, done, count)
-        met, bad = rows[:, -1], watch.first_bad(rows[:, -1])
+        met, bad = rows[:, -1], watch.first_bad(rows[:, -1]) if watch else None
         if bad is not None:
             count, diverged = bad + 1, True
         if tol is not None:
@@ -145,7 +146,7 @@ def drive(
         if record_path:
             path.append(rows[:count, :-1])
         report(done, previous)
-    diverged = diverged or watch.ends_badly(theta)
+    diverged = diverged or bool(watch and watch.ends_badly(theta))
     if diverged:
         table.check_values()
     whole_path = np.concatenate(path) if record_path else None

@@ -109,6 +109,17 @@ class Learner:
         self.states[:, [LAG, TOTAL, SHRUNK]] = self.states[:, CLOCK, [MASS, OWED]] = 0.0
         self.states[:, WEIGHTS, : d + 1] = model.moved(self.basis, self.running[CENTER, :d]).thetas
 
+    def slow_down(self, factor: float) -> None:
+        """Divide the step, and start the average afresh."""
+        self.slowdown /= factor
+        self.states[:, TOTAL] = self.states[:, CLOCK, MASS] = 0.0
+
+    def reach(self, settings: Settings) -> float:
+        """The share of its residual that a row of unit length would now be moved by."""
+        rule, scale = self.rules(settings)[0], self.scales[0] or 1.0
+        slope = 1 / scale if settings.objective.has_corner else rule.loss.slope
+        return float(slope * rule.eta / (self.steps + rule.delay) ** rule.power / settings.batch_size)
+
     def forget_statistics(self) -> None:
         """Let the next rows alone decide the scaling."""
         self.running[[OFFSET, VARIANCE, COUNTS]] = 0.0

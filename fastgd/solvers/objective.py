@@ -21,7 +21,7 @@ class Point(NamedTuple):
     value: float  # with the loss as it was evaluated, which may be smoothed
     gradient: Floats  # of all but the L1 penalty
     pull: float  # the mean squared derivative of the loss
-    curved: float = 1.0  # the share of the weight whose derivative is not clipped
+    curved: float = 1.0  # the share of the weight where the loss is curved
     corner: float = 0.0  # the value, were the loss's slope infinite
     unmatched: float = 0.0  # the part of the corner's duality gap that is due to smoothing
 

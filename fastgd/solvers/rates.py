@@ -67,5 +67,6 @@ def stable_rate(table: Table, moments: Moments, scaling: Scaling, batch_size: in
     bound = min(1.0 + table.longest_row(*scaling), steepest * m / smallest_batch)
     # Below that, as slow as the flattest direction allows: a smaller rate ends with less noise.
     flattest = curvatures[curvatures > 1e-13 * curvatures.max()].min()
-    quiet, brisk = _NOISE * batch_size / trace, 0.1 * batch_size / (m * flattest)
-    return float(min(1.0 / bound, max(quiet, brisk)))
+    quiet = min(_NOISE * batch_size, np.sqrt(_NOISE * smallest_batch)) / trace
+    brisk = 0.1 * min(batch_size, 4 * smallest_batch) / (m * flattest)
+    return float(min(0.5 / bound, max(quiet, brisk)))

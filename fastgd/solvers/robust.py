@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastgd.data.source import Bend
-from fastgd.kernels.losses import LOSSES, Loss
+from fastgd.kernels.losses import HUGE, LOSSES, Loss
 from fastgd.solvers.accelerated import Evaluating, Track, descend
 from fastgd.solvers.metrics import Metric
 from fastgd.solvers.objective import HUBER_WIDTH, Point
@@ -28,7 +28,7 @@ class RobustFit:
     def run(self, scale: float, warm: bool, fixed: bool) -> Evaluating[bool]:
         """Fit, from a start whose residuals have about this ``scale``."""
         objective, track = self.passes.objective, self.track
-        self.least = max(1e-9 * scale, track.noise, 1e-150)
+        self.least = max(1e-13 * scale, 10 * track.noise, 1e-150)
         self.plain, scale = self.metric, max(scale, self.least)
         if objective.uses_epsilon and objective.epsilon is None:
             if warm and track.epsilon:
@@ -74,18 +74,26 @@ class RobustFit:
             reached = yield from self._stage(loss._replace(slope=1.0 / width), tol)
             point = track.point
             assert point is not None
-            allowed = self.tol * point.corner + self.least
+            allowed = self.tol * track.yardstick + self.least
             track.gap = min(track.gap + point.unmatched, point.corner)
             if track.gap <= allowed or width <= self.least:
-                return track.gap <= allowed
+                return track.gap <= self.tol * point.corner + 10 * self.least
             if not reached and tol <= 0.1 * self.tol:
-                return False
+                return track.gap <= self.tol * point.corner
             # The gap falls with the square of the width while many rows are within it.
             shrink = float(np.clip(np.sqrt(0.5 * allowed / max(point.unmatched, 1e-300)), 0.15, 1.0))
             width = max(width * (shrink if shrink == 1.0 else min(shrink, 0.5)), self.least)
-            tol = max(0.1 * self.tol, min(tol, 0.3 * shrink**2 * point.unmatched / point.corner))
+            tol = max(0.1 * self.tol, min(tol, 0.3 * shrink**2 * point.unmatched / track.yardstick))
 
     def _stage(self, loss: Loss, tol: float) -> Evaluating[bool]:
+        reached = yield from self._descend(loss, tol)
+        point, survey = self.track.point, self.plain.moments
+        # Most rows lie where the loss is curved, and not just because there are so few of them.
+        if point and point.curved > 0.5 and survey.n_rows > 6 * survey.width and loss.high < HUGE:
+            self.track.ceiling = (loss.high - loss.low) ** 2 / loss.slope
+        return reached
+
+    def _descend(self, loss: Loss, tol: float) -> Evaluating[bool]:
         track, passes = self.track, self.passes
         fresh = track.loss.slope == 1.0 and loss.slope != 1.0
         track.use(loss)

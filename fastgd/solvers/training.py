@@ -58,6 +58,8 @@ class Training:
     n_rows: int = 0
     moments: Moments | None = None  # of all the rows; the whole matrix if that helps to judge
     _constant_loss: float = 0.0
+    _annealed: int = 0
+    _longest: float = 0.0
     _scales: Floats | float = 0.0
     _floors: Floats | None = None
     _judged: list[Loss] = field(default_factory=list)
@@ -182,6 +184,27 @@ class Training:
             return np.zeros(len(losses))
         return np.nan_to_num([max(0.0, track.value - track.gap) for track in solver.tracks])
 
+    def _anneal(self) -> bool:
+        """Quarter an automatic step when progress has stopped, for as long as that helps.
+
+        A step that is cut short to stay stable gives its row less than its due weight. Where a few
+        rows lie very far out, the fit then settles beside the optimum until no step needs cutting.
+        """
+        learner, since = self.learner, self.excesses[self._annealed :]
+        if self.settings.eta0 is not None or not self.settings.guarded or len(since) < 4:
+            return False
+        if since[-1] < 0.8 * since[len(since) // 2 - 1]:
+            return False
+        helped = not self._annealed or since[-1] < 0.9 * self.excesses[self._annealed - 1]
+        if helped:
+            tables = (table.in_basis(learner.basis) for table in self.source.tables())
+            self._longest = self._longest or max(t.longest_row(*learner.scaling) for t in tables)
+            if learner.reach(self.settings) * self._longest < 0.25:
+                return False
+        learner.slow_down(4.0 if helped else 0.25)
+        self._annealed = len(self.excesses) if helped else self.stopping.max_iter
+        return True
+
     def _judge(self) -> None:
         """Stop near the optimum, or when even a steady rate of progress would not get there."""
         learner, objective = self.learner, self.settings.objective
@@ -211,6 +234,8 @@ class Training:
         done, excess = len(self.excesses), self.excesses[-1]
         if excess <= _AIM:
             self.reason = "converged"
+        elif self._anneal():
+            return
         elif done >= 16 and self.n_rows * self.source.row_entries > 2**16:
             before, now = min(self.excesses[: done // 2]), min(self.excesses)
             if now * (now / before) ** ((self.stopping.max_iter - done) / (done / 2)) > PROMISE:

@@ -61,12 +61,13 @@ def test_polynomials(base, loss, penalty):
 
 
 @pytest.mark.parametrize("wild", [1e2, 1e9])
-def test_automatic_epsilon_withstands_wild_targets(base, wild):
+@pytest.mark.parametrize("loss", ["huber", *CORNERED])
+def test_robust_losses_withstand_wild_targets(base, wild, loss):
     X, y = base
     y[::10] += wild
-    model = GDRegressor("huber").fit(X, y)
+    model = GDRegressor(loss).fit(X, y)
     assert_allclose(np.append(model.coef_, model.intercept_), [1, 2, 3, 5], atol=0.04)
-    assert 0.1 < model.epsilon_ < 0.25
+    assert loss != "huber" or 0.1 < model.epsilon_ < 0.25
 
 
 @pytest.mark.parametrize("loss", SMOOTH[1:] + CORNERED)

@@ -154,7 +154,7 @@ def test_epochs_one_at_a_time_are_the_same_fit(base, options):
 
 @pytest.mark.parametrize("options", [{}, {"alpha": 0.1, "penalty": "elasticnet"}, {"standardize": False, "eta0": 0.01}], ids=str)
 def test_single_numpy_rows_match_the_general_path(base, options):
-    (X, y), quick, general = base, SGDRegressor(**options), SGDRegressor(**options)
+    (X, y), quick, general = base, *(SGDRegressor(random_state=0, **options) for _ in range(2))
     for i in range(200):
         if i == 100:
             quick.coef_[0] = general.coef_[0] = 7.0
@@ -162,7 +162,7 @@ def test_single_numpy_rows_match_the_general_path(base, options):
         general.partial_fit(X[i : i + 1].tolist(), y[i : i + 1])
     with pytest.raises(ValueError, match="NaN"):
         quick.partial_fit(X[:1], np.array([np.nan]))
-    assert_allclose(theta(quick.partial_fit(X, y)), theta(general.partial_fit(X, y)), atol=0.02)
+    assert_allclose(theta(quick.partial_fit(X, y)), theta(general.partial_fit(X, y)), atol=1e-10)
     assert quick.t_ == general.t_ == 1201
 
 
