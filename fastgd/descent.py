@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastgd import parameters
+from fastgd.data import device
 from fastgd.data.containers import as_matrix, as_values
 from fastgd.data.features import Features, check_finite
 from fastgd.data.moments import Moments
@@ -188,14 +189,23 @@ def predict(X: Any, theta: ArrayLike) -> Floats:
     ndarray of shape (m,) or (m, k)
         The predictions, with a column for each theta in a stack.
     """
-    features = Features(as_matrix(X, -1, allow_flat=True), None, -1)
-    thetas, stacked = _as_thetas(theta, "theta", features.width)
-    predictions = features.predict(np.zeros(features.width), thetas)
+    if device.is_on_device(X):
+        X = X[:, None] if X.ndim == 1 else X
+        thetas, stacked = _as_thetas(theta, "theta", X.shape[1])
+        predictions = device.predict(X, None, np.zeros(X.shape[1]), thetas)
+    else:
+        features = Features(as_matrix(X, -1, allow_flat=True), None, -1)
+        thetas, stacked = _as_thetas(theta, "theta", features.width)
+        predictions = features.predict(np.zeros(features.width), thetas)
     return predictions if stacked else predictions[:, 0]
 
 
 def _read(X: Any, y: Any, n_jobs: int | None) -> Table:
-    table = Table.read(X, y, None, n_jobs, allow_flat=True).require_rows()
+    table: Any
+    if device.is_on_device(X):
+        table = device.DeviceTable.read(X, y, allow_flat=True)
+    else:
+        table = Table.read(X, y, None, n_jobs, allow_flat=True).require_rows()
     if table.n_targets != 1:
         raise ValueError(f"y must be one column, but has {table.n_targets}. GDRegressor fits several.")
     return table
@@ -262,6 +272,8 @@ def _descend(
 
     size, sequential, theta = int(min(batch_size, m)), update == "sequential", starts[0]
     shortcut = backend == "numba" and size == m and backends.prefers_moments(table, max_iter, sequential)
+    if not isinstance(table, Table) and (backend != "numba" or size < m or (sequential and not shortcut)):
+        raise ValueError('X is on a GPU, where only batch descent with backend="numba" runs.')
     per_mean = m if reduction == "sum" else 1  # the sum rule is the mean rule at m times the rate
 
     def survey() -> Moments:

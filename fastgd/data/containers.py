@@ -194,6 +194,27 @@ def _from_sparse(X: Any, name: str, n_jobs: int | None) -> Matrix:
     return Matrix(Sparse(values, columns, starts, None, d), m, [values, X], duplicates=bool(twice))
 
 
+def check_shape(shape: tuple[int, ...], name: str) -> None:
+    """Require a matrix with some columns."""
+    if len(shape) != 2:
+        raise ValueError(
+            f"{name} must be 2-D, but has the shape {shape}. Reshape your data with "
+            "reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row."
+        )
+    if shape[1] == 0:
+        raise ValueError(f"{name} has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
+
+
+def check_targets(y: Any, n_rows: int) -> None:
+    """Require a target, or a row of them, for each row."""
+    if y is None:
+        raise ValueError("Fitting requires y to be passed, but the target y is None.")
+    if y.ndim not in (1, 2) or 0 in y.shape[1:]:
+        raise ValueError(f"y must be 1-D, or 2-D with a column for each target; got {y.shape}.")
+    if len(y) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but y has {len(y)}.")
+
+
 def as_matrix(X: Any, n_jobs: int | None, *, name: str = "X", allow_flat: bool = False) -> Matrix:
     """Describe X without copying it. Its values are checked by the first pass that reads them."""
     labels = None
@@ -210,15 +231,7 @@ def as_matrix(X: Any, n_jobs: int | None, *, name: str = "X", allow_flat: bool =
     array = X if is_sparse(X) else _numbers(X, name)
     if array.ndim == 1 and allow_flat:
         array = array.reshape(-1, 1)
-    if array.ndim != 2:
-        raise ValueError(
-            f"{name} must be 2-D, but has the shape {array.shape}. Reshape your data with "
-            "reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row."
-        )
-    if array.shape[1] == 0:
-        raise ValueError(
-            f"{name} has 0 feature(s) (shape={array.shape}) while a minimum of 1 is required."
-        )
+    check_shape(array.shape, name)
     if is_sparse(array):
         return _from_sparse(array, name, n_jobs)
     return Matrix(_from_array(array), len(array), [X if isinstance(X, np.memmap) else array], labels)

@@ -1,12 +1,16 @@
 """Means and covariances of terms and targets, which can be merged in any order."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from fastgd.data.polynomial import Basis
+from fastgd.kernels.moments import to_covariance
 from fastgd.kernels.simd import Floats
+
+FAR = 1e4  # a squared mean this many variances from the origin costs four digits
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,31 @@ class Moments:
     offset: Floats
     covariance: Floats  # a matrix, or only its diagonal
     basis: Basis | None = None
+
+    @classmethod
+    def from_sums(
+        cls, sums: Floats, diagonal: bool, origin: Floats, width: int, n_rows: int, basis: Basis | None
+    ) -> Self:
+        """From what ``kernels.moments`` adds up, which is overwritten."""
+        size = len(origin)
+        totals = sums[0 if diagonal else size]
+        weight = float(totals[size])
+        with np.errstate(all="ignore"):  # the caller looks into anything that is not finite
+            offset = totals[:size] / (weight or 1.0)
+            if diagonal:
+                covariance = variance = sums[1, :size] / (weight or 1.0) - offset * offset
+            else:
+                to_covariance(sums, weight or 1.0, offset)
+                covariance = sums[:size, :size]
+                variance = covariance.diagonal()
+            constant = (variance <= 1e-14 * offset * offset) & (offset != 0)  # only rounding is left
+        if constant.any():
+            covariance[constant] = covariance[..., constant] = 0.0
+        return cls(weight, n_rows, width, origin, offset, covariance, basis)
+
+    def standardizing(self, basis: Basis) -> Basis:
+        """The basis of this kind that suits the columns whose moments these are."""
+        return basis.around(self.mean[: self.width], np.sqrt(self.variance[: self.width]))
 
     @property
     def mean(self) -> Floats:
@@ -92,3 +121,20 @@ class Moments:
             covariance = linear @ (linear @ self.covariance).T
         offset = linear @ self.offset
         return replace(self, origin=origin, offset=offset, covariance=covariance, basis=basis)
+
+
+def surveyed(
+    measure: Callable[[Floats], Moments], origin: Floats, check: Callable[[], None], fixed: int = 0
+) -> Moments:
+    """Measure about an origin, and again about the mean in the rare case that it was far off.
+
+    ``check`` raises for unusable values. The first ``fixed`` entries of the origin cannot move.
+    """
+    found = measure(origin)
+    if not found.variance.max() < 1e290:
+        check()
+        if not np.isfinite(found.variance).all():
+            raise ValueError("The weighted squares of X or y overflow. Rescale them.")
+    far = found.offset**2 > FAR * found.variance
+    far[:fixed] = False
+    return measure(np.where(far, found.mean, origin)) if far.any() else found

@@ -52,11 +52,11 @@ class _Tree:
         self.parent, self.factor = np.concatenate(parents), np.concatenate(factors)
         self.child = np.concatenate(children)  # node times column f is node child[node] + f
 
-    def at(self, point: Floats) -> Floats:
-        """Every monomial's value at one point."""
-        values = np.ones(len(self.parent))
+    def at(self, points: Any, arrays: Any = np) -> Any:
+        """Every monomial's value at a point, or at each of a stack of them."""
+        values = arrays.ones((*points.shape[:-1], len(self.parent)))
         for level in self.levels[1:]:
-            values[level] = values[self.parent[level]] * point[self.factor[level]]
+            values[..., level] = values[..., self.parent[level]] * points[..., self.factor[level]]
         return values
 
     @functools.cached_property
@@ -128,6 +128,10 @@ class Basis:
         shift = np.zeros(padded(self.n_features))
         shift[: self.n_features] = self.shift
         return Terms(shift, np.array(self.scale), self._tree.parent[1:] - 1, self._tree.factor[1:])
+
+    def expand(self, z: Any, arrays: Any) -> Any:
+        """The terms of rows of z, made with an array library other than the kernels."""
+        return self._tree.at(z, arrays)[:, 1:]
 
     def around(self, mean: Floats, deviation: Floats) -> Self:
         """The basis that standardises columns with this mean and standard deviation."""

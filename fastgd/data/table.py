@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastgd.data.containers import Matrix, as_dense, as_matrix, as_values, as_weights
-from fastgd.data.features import BLOCK_VALUES, LARGEST, Features, check_finite
-from fastgd.data.moments import Moments
+from fastgd.data.containers import Matrix, as_dense, as_matrix, as_values, as_weights, check_targets
+from fastgd.data.features import BLOCK_VALUES, Features, check_finite
+from fastgd.data.moments import FAR, Moments, surveyed
 from fastgd.data.polynomial import Basis
 from fastgd.data.source import Bend, View
 from fastgd.data.views import viewed_moments
@@ -18,8 +18,6 @@ from fastgd.kernels import gradient, moments
 from fastgd.kernels.losses import Loss
 from fastgd.kernels.rows import IN_ORDER, Array, Data, Rows, Sparse
 from fastgd.kernels.simd import Floats, Indices, padded
-
-_FAR = 1e4  # a squared mean this many variances from the origin costs four digits
 
 
 @dataclass(frozen=True)
@@ -39,13 +37,8 @@ class Table:
     ) -> Self:
         """Check the shapes and types of the user's arguments. There may be no rows."""
         matrix = as_matrix(X, n_jobs, allow_flat=allow_flat)
-        if y is None:
-            raise ValueError("Fitting requires y to be passed, but the target y is None.")
-        y = as_values(y, "y")
-        if y.ndim not in (1, 2) or 0 in y.shape[1:]:
-            raise ValueError(f"y must be 1-D, or 2-D with a column for each target; got {y.shape}.")
-        if len(y) != matrix.n_rows:
-            raise ValueError(f"X has {matrix.n_rows} rows, but y has {len(y)}.")
+        y = y if y is None else as_values(y, "y")
+        check_targets(y, matrix.n_rows)
         targets = y[:, None] if y.ndim == 1 else y
         if as_dense(targets) is None:
             targets = np.require(targets, np.float64, "CA")
@@ -88,6 +81,11 @@ class Table:
     def row_entries(self) -> float:
         """The values stored in a typical row."""
         return self.features.row_entries
+
+    @property
+    def row_work(self) -> float:
+        """The cost of reading a row, in dense values."""
+        return self.features.row_work
 
     @functools.cached_property
     def counted(self) -> Indices | None:
@@ -142,8 +140,7 @@ class Table:
     def expanded(self, basis: Basis | None) -> Self:
         """The same rows, in a basis of this kind that suits them."""
         if basis is not None and basis.movable and self.weight:
-            columns, d = self.spread(4096).moments(diagonal=True), self.width
-            basis = basis.around(columns.mean[:d], np.sqrt(columns.variance[:d]))
+            basis = self.spread(4096).moments(diagonal=True).standardizing(basis)
         return self.in_basis(basis)
 
     def data(self, X: Rows, target: int | None = None) -> Data:
@@ -181,7 +178,7 @@ class Table:
         if not origin.any():
             return X
         some = self.spread(64)._sum_products(X, np.zeros_like(self.origin), True, None)
-        far = np.flatnonzero((some.mean**2 > _FAR * some.variance)[: X.width] & (origin != 0))
+        far = np.flatnonzero((some.mean**2 > FAR * some.variance)[: X.width] & (origin != 0))
         if far.size == 0:
             return X
         if self.features.matrix.duplicates:
@@ -230,22 +227,15 @@ class Table:
             nothing = np.zeros(size), np.zeros(size), np.zeros(size if diagonal else (size, size))
             return Moments(0.0, self.n_rows, d, *nothing, self.features.basis)
         X: Rows = self.features.staged
-        origin = self.origin if bend is None else np.append(bend.center, self.origin[d:])
+        origin, fixed = self.origin, 0
+        if bend is not None:  # the kernel takes residuals about the origin
+            origin, fixed = np.append(bend.center, origin[d:]), size
         if self.sparse_rows is not None and (diagonal or self.row_entries < 0.15 * d):
             X = self.sparse_rows
             origin = np.append(np.zeros(d) if X.shift is None else X.shift, origin[d:])
-        found = self._sum_products(X, origin, diagonal, bend)
-        if not np.max(found.variance) < LARGEST**2 / 1e10:
-            self.check_values()
-            if not np.isfinite(found.variance).all():
-                raise ValueError("The weighted squares of X or y overflow. Rescale them.")
-        far = found.offset**2 > _FAR * found.variance
-        if bend is None and far[d if isinstance(X, Sparse) else 0 :].any():
-            origin = np.where(far, found.mean, origin)
-            if isinstance(X, Sparse):
-                origin[:d] = found.origin[:d]
-            found = self._sum_products(X, origin, diagonal, None)
-        if bend is None and np.min(found.variance) < 1e-290:
+            fixed = max(fixed, d)
+        found = surveyed(lambda at: self._sum_products(X, at, diagonal, bend), origin, self.check_values, fixed)
+        if bend is None and found.variance.min() < 1e-290:
             self._refuse_underflow(found)
         return found
 
@@ -294,20 +284,7 @@ class Table:
         shape = 2 if diagonal else padded(size + 1), padded(size + 1)
         work = 2 * self.features.row_work + products
         sums = add_up(over_parts(run, self.n_rows, work, shape, self.features.n_jobs))
-        totals = sums[0 if diagonal else size]
-        weight = float(totals[size])
-        with np.errstate(all="ignore"):  # the caller looks into anything that is not finite
-            offset = totals[:size] / (weight or 1.0)
-            if diagonal:
-                covariance = variance = sums[1, :size] / (weight or 1.0) - offset * offset
-            else:
-                moments.to_covariance(sums, weight or 1.0, offset)
-                covariance = sums[:size, :size]
-                variance = covariance.diagonal()
-            constant = (variance <= 1e-14 * offset * offset) & (offset != 0)  # only rounding is left
-        if constant.any():
-            covariance[constant] = covariance[..., constant] = 0.0
-        return Moments(weight, self.n_rows, d, origin, offset, covariance, self.features.basis)
+        return Moments.from_sums(sums, diagonal, origin, d, self.n_rows, self.features.basis)
 
     def residuals(self, center: Floats, thetas: Floats) -> Floats:
         """Prediction less target for each row, with a column for each target."""

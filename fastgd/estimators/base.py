@@ -19,7 +19,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastgd import parameters
 from fastgd.data import cluster, device
-from fastgd.data.blocks import Blocks
 from fastgd.data.containers import as_matrix, is_sparse
 from fastgd.data.features import Features
 from fastgd.data.moments import Moments
@@ -123,9 +122,11 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):  # type:
         movable &= objective.fit_intercept and not (objective.l1 or objective.l2)
         return Basis.plain(n_features, int(self.degree), bool(self.interaction_only), movable)
 
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> Table | Blocks:
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> Any:
         if cluster.is_dask(X):
             return cluster.Cluster(X, y, sample_weight, self.n_jobs)
+        if device.is_on_device(X):
+            return device.DeviceTable.read(X, y, sample_weight)
         return Table.read(X, y, sample_weight, self.n_jobs).require_rows()
 
     def _check_columns(self, X: Any, n_features: int, labels: list[Any] | None) -> None:

@@ -9,7 +9,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 
 from fastgd import parameters
-from fastgd.data import device
 from fastgd.data.stream import ONE_SHOT, Stream, is_one_shot
 from fastgd.data.table import Table
 from fastgd.estimators.base import LinearModel, Watcher
@@ -240,11 +239,6 @@ class GDRegressor(LinearModel):
         if isinstance(self.tol, str):
             return 2e-5 if objective.has_corner else 1e-9
         return float(self.tol)
-
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> Any:
-        if device.is_on_device(X):
-            return device.DeviceTable.read(X, y, sample_weight)
-        return super()._read(X, y, sample_weight)
 
     def _fit(self, source: Any, objective: Objective, watcher: Watcher) -> None:
         basis, start = self._basis(source.n_features, objective), None

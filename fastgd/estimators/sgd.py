@@ -138,6 +138,8 @@ class SGDRegressor(SGDParameters):
         settings = self._settings()
         with self._watched(X, y, sample_weight) as watcher:
             source = self._read(X, y, sample_weight)
+            if not isinstance(source, Table | Blocks):
+                raise ValueError("X is on a GPU, which SGDRegressor cannot use. GDRegressor can.")
             self._fit(source, settings, watcher, (X_val, y_val), (coef_init, intercept_init))
         return self
 

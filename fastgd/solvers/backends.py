@@ -39,7 +39,7 @@ class Recipe:
 
 def prefers_moments(table: Table, max_iter: int, sequential: bool) -> bool:
     """Whether batch epochs are cheaper on the covariance matrix than on the rows."""
-    m, d, row_work = table.n_rows, table.width, table.features.row_work
+    m, d, row_work = table.n_rows, table.width, table.row_work
     if d > MAX_MOMENT_WIDTH:
         return False
     entries = table.row_entries

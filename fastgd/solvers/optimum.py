@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fastgd.data.device import DeviceTable
 from fastgd.data.moments import Moments
 from fastgd.data.source import Source, View
 from fastgd.data.table import Table
@@ -190,7 +191,7 @@ class Solver:
 
     def _sample(self, start: Start | None) -> None:
         table = self.passes.source
-        assert isinstance(table, Table)
+        assert isinstance(table, Table | DeviceTable)
         for rough in (True, False):
             moments, share = table.sample(self.plan.sample_rows, rough)
             # A share just short of 1 keeps float32 moments from ever being taken as exact.
@@ -286,6 +287,6 @@ class Solver:
                     if start is None:
                         track.scale = np.sqrt(self.survey.variance[d + track.target])
                     track.theta = theta
-        period = max(1, round(self.plan.moment_passes)) if isinstance(passes.source, Table) and self.plan.moment_passes < np.inf else 2
+        period = max(1, round(self.plan.moment_passes)) if passes.source.n_rows and self.plan.moment_passes < np.inf else 2
         fits = [RobustFit(passes, track, self.metric, period, self.tol) for track in self.tracks]
         return passes.run([fit.run(fit.track.scale, start is not None, bool(start and start.fixed)) for fit in fits])

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from fastgd.data.device import DeviceTable
 from fastgd.data.source import Source
 from fastgd.data.table import Table, product_work
 from fastgd.solvers.objective import Objective
@@ -28,15 +29,19 @@ def choose(source: Source, objective: Objective, tol: float) -> Strategy:
     sparse = entries < 0.15 * d
     read = (4 + entries * (8 if entries < d else 1)) * source.n_targets
     products = 2 * entries + product_work(entries if sparse else d, sparse)
-    one_pass = (m or 10**6) * read + 100 * d + _CALL
-    factoring = d**3 / 40 + 50 * d * d + _CALL
+    rough, host = 0.6, 1  # what float32 leaves of the cost of products; the cost of the CPU's work
+    if isinstance(source, DeviceTable):
+        read, products, rough, host = (1 + d) * source.n_targets, 10 + 4 * d + d * d / 65, 1.0, 100
+    one_pass = (m or 10**6) * read + host * (100 * d + _CALL)
+    factoring = host * (d**3 / 40 + 50 * d * d + _CALL)
     ratio = ((m or 10**6) * products + factoring) / one_pass if d <= MAX_MOMENT_WIDTH else math.inf
-    if not isinstance(source, Table) or m is None:  # reading is dear, so passes are what count
+    if m is None:  # the rows are not in memory, so passes are what count
         return Strategy("moments" if d <= MAX_MOMENT_WIDTH else "diagonal", ratio)
     if sparse:
         return Strategy("moments" if ratio < 100 else "diagonal", ratio)
     if d > max(m, 256) and (objective.l1 or objective.quadratic):
         through_rows = not objective.l1 and m <= MAX_MOMENT_WIDTH and entries == d
+        through_rows &= isinstance(source, Table)
         return Strategy("rows" if through_rows else "diagonal", ratio)
     if d > MAX_MOMENT_WIDTH:
         return Strategy("diagonal", ratio)
@@ -47,7 +52,7 @@ def choose(source: Source, objective: Objective, tol: float) -> Strategy:
         # Each step shrinks the excess by the sample's relative error, which is about d / rows.
         shrink = max(d / rows * (1 - rows / m), 1e-6) * (4 if objective.l1 else 1)
         passes = math.ceil(math.log(max(tol, 1e-30) * rows / m) / math.log(min(shrink, 0.9)))
-        work = 0.6 * rows * products + max(passes, 1) * one_pass  # in float32
+        work = rough * rows * products + max(passes, 1) * one_pass
         if work < lowest:
             best, lowest = Strategy("sample", ratio, rows, passes), work
     return best
