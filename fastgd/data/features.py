@@ -90,7 +90,7 @@ class Features:
     def take(self, order: Indices, start: int, stop: int, center: Floats | None = None) -> Floats:
         """Positions ``start`` to ``stop`` of an order as float64 rows, less ``center``."""
         X, count = self.staged, stop - start
-        out = aligned(count + -count % LANES, X.width + -X.width % LANES)
+        out = aligned(count + -count % LANES, X.width + -X.width % LANES, make=np.empty)
         scratch = make_scratch(X, min(padded(count), tile_rows(X)))
         center = np.zeros(padded(X.width)) if center is None else pad(center, X.width)
         unpack(X, order, start, stop, center, scratch, out)

@@ -7,8 +7,8 @@ import numpy as np
 
 from fastgd.data.features import BLOCK_VALUES
 from fastgd.data.table import Table
-from fastgd.kernels.rows import IN_ORDER, Columns
-from fastgd.kernels.shuffle import permute, shuffle_windows
+from fastgd.kernels.rows import IN_ORDER, Columns, Dense
+from fastgd.kernels.shuffle import permute, preload, shuffle_windows
 from fastgd.kernels.simd import Indices
 
 _DISK_VALUES = 2**22  # a window of a memory-mapped table
@@ -23,10 +23,10 @@ class Piece(NamedTuple):
     stop: int
 
 
-def permutations(n_rows: int, key: int, count: int, start: int = 0, stop: int = 0) -> Indices:
-    """A stretch, by default all, of each of ``count`` permutations, with keys from ``key`` on."""
-    out = np.empty((count, (stop or n_rows) - start), np.int64)
-    permute(n_rows, key, start, out)
+def permutations(n_rows: int, key: int, count: int, length: int | None = None) -> Indices:
+    """The start, by default all, of each of ``count`` permutations, with keys from ``key`` on."""
+    out = np.empty((count, length or n_rows), np.int64)
+    permute(n_rows, key, out)
     return out
 
 
@@ -45,34 +45,41 @@ def in_order(table: Table, size: int) -> Iterator[Piece]:
         yield Piece(table, table.rows, start, min(start + size, table.n_rows))
 
 
-def permuted(table: Table, size: int, key: int) -> Iterator[Piece]:
-    """One permutation of all the rows."""
-    for _, _, start, stop in in_order(table, size):
-        yield _piece(table, permutations(table.n_rows, key, 1, start, stop)[0])
+def window_rows(table: Table) -> int:
+    """The most rows that are shuffled as one."""
+    values = _DISK_VALUES if is_on_disk(table) else BLOCK_VALUES
+    return max(512, min(values // 8, values // table.width))
 
 
-def window_shuffled(table: Table, size: int, key: int, multiple: int) -> Iterator[Piece]:
+def shuffled(table: Table, size: int, key: int, multiple: int = 1, alone: bool = False) -> Iterator[Piece]:
     """Every row once, in windows that fit a cache, with each piece a multiple of ``multiple``.
 
     The table is cut into equal stretches. A window takes one short run of rows, at random, from
     each stretch, and is then shuffled. So memory is read in runs, and every window represents the
     whole table even if that is sorted. The order depends on the shape alone, not on the layout.
+    ``alone`` says that the calling thread will do all the reading.
     """
-    values = _DISK_VALUES if is_on_disk(table) else BLOCK_VALUES
-    n_rows, window = table.n_rows, max(512, min(values // 8, values // table.width))
+    n_rows, window = table.n_rows, window_rows(table)
     windows = -(-n_rows // window)
     if windows == 1:
         yield _piece(table, permutations(n_rows, key, 1)[0])
         return
     stretches = min(64 if is_on_disk(table) else 256, window // 16)
+    key = int(permutations(2**61, key, 1, 1)[0, 0])  # clear of the keys of neighbouring epochs
     runs = (permutations(windows, key, stretches) + windows * np.arange(stretches)[:, None]).T
-    together, left = max(1, size // window), IN_ORDER
+    # Short rows met at random each wait for memory, unless their window has just been read in order.
+    short = alone and table.width <= 32
+    together, left = 1 if short else max(1, size // window), IN_ORDER
+    X = table.features.in_place
+    preloaded = table.data(X)[:2] if short and isinstance(X, Dense) and not table.rows.size else ()
     for first in range(0, windows, together):
         some = np.ascontiguousarray(runs[first : first + together])
         starts, stops = some * n_rows // runs.size, (some + 1) * n_rows // runs.size
         order = np.empty(left.size + int((stops - starts).sum()), np.int64)
         order[: left.size], rows = left, np.empty(window + stretches, np.int64)
         shuffle_windows(starts, stops, key + stretches + first, rows, order[left.size :])
+        for rows_of in preloaded:
+            preload(rows_of, starts[0], stops[0])
         usable = order.size - (order.size % multiple if first + together < windows else 0)
         order, left = order[:usable], order[usable:]
         if usable:

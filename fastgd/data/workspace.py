@@ -1,5 +1,6 @@
 """How a pass over rows in memory is cut into tiles for the cache and parts for the threads."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +21,8 @@ def tile_rows(X: Rows) -> int:
     if isinstance(X, Sparse):
         return 32
     if isinstance(X, Dense):
-        return max(4, min(256, 2048 // X.width // 8 * 8))
+        rows = min(256, 2048 // X.width)
+        return rows // 32 * 32 or rows // 8 * 8 or 4
     # Separate columns are separate streams from memory, and each needs a long run to be quick.
     wanted = 512 if isinstance(X.source, Columns) else 256
     return max(16, min(wanted, _TILE_VALUES // X.width // 32 * 32))
@@ -28,9 +30,9 @@ def tile_rows(X: Rows) -> int:
 
 def make_scratch(X: Rows, rows: int, *, extra: int = 0, dtype: Any = np.float64) -> Scratch:
     """Working space for tiles of ``rows`` rows, with room for ``extra`` columns beside X's."""
-    length, size = padded(rows) + 32, padded(X.width + extra)
+    length, size = padded(rows) + 48, padded(X.width + extra)
     # A pitch just off a power of two keeps the columns from competing for one cache set.
-    pitch = 16 if rows <= 16 else padded(rows) + 16
+    pitch = padded(rows) + 16
     staged, merging = isinstance(X, Staged), isinstance(X, Sparse) and extra > 0
     tile_size = size * pitch + 48 if staged else 2 * size if merging else 0
     space = aligned(3 * length + tile_size)
@@ -55,7 +57,7 @@ def over_parts(
     n_jobs: int | None,
 ) -> list[Floats]:
     """Call ``run(start, stop, out)`` on ranges that cover the rows, and return each ``out``."""
-    work, size = n_rows * row_work, max(1, int(np.multiply.reduce(shape)))
+    work, size = n_rows * row_work, max(1, math.prod(shape))
     if work < 2 * PART_WORK:
         out = aligned(*shape)
         run(0, n_rows, out)

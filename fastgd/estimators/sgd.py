@@ -317,7 +317,7 @@ class SGDRegressor(SGDParameters):
         if count >= len(rows):
             raise ValueError(f"validation_fraction leaves none of the {len(rows)} sample(s) to train on.")
         held_out = np.zeros(len(rows), bool)
-        held_out[permutations(len(rows), key - 1, 1, 0, count)[0]] = True
+        held_out[permutations(len(rows), key - 1, 1, count)[0]] = True
         return source.subset(rows[~held_out]), source.subset(rows[held_out])
 
     def _fit(

@@ -20,11 +20,13 @@ from fastgd.kernels.rows import (
     Span,
     Sparse,
     Staged,
+    backwards,
     entries,
     entry,
     gather,
     gather_weights,
     locate,
+    upcoming,
 )
 from fastgd.kernels.simd import (
     LANES,
@@ -75,10 +77,10 @@ def _multiply_dense(
 ) -> None:
     out = scratch.residuals
     for k in range(0, span.count, 4):
-        rows, later = read(scratch.offsets, k, 4), read(scratch.offsets, k + ahead, 4)
+        rows, (later, pace) = read(scratch.offsets, k, 4), upcoming(X, scratch.offsets, k, ahead)
         sums = zeros(4, w)
         for j in range(0, X.width, LANES):
-            prefetch(X.values, plus(later, j))
+            prefetch(X.values, plus(later, pace * j))
             x = load_first(X.values, plus(rows, j), X.width - j) - load(center, j)
             sums += x * load(w, j)
         four = out[np.uintp(k) :]
@@ -89,7 +91,7 @@ def _multiply_dense(
 def _add_back_dense(X: Dense, span: Span, center: Floats, scratch: Scratch, total: Floats) -> None:
     for k in range(0, span.count, 4):
         rows, u = read(scratch.offsets, k, 4), read(scratch.residuals, k, 4)
-        for j in range(0, X.width, LANES):
+        for j in backwards(X.width):
             x = load_first(X.values, plus(rows, j), X.width - j) - load(center, j)
             store(total, j, add_rows(zeros(1, total), x * u) + load(total, j))
 
@@ -115,14 +117,21 @@ def _multiply_staged(
 def _add_back_staged(
     X: Staged, span: Span, center: Floats, scratch: Scratch, total: Floats
 ) -> None:
-    for j in range(0, X.width, 4):
+    whole = X.width - X.width % 4
+    for j in range(0, whole, 4):
         sums = zeros(4, total)
         for k in range(0, span.count, LANES):
             x = load(scratch.tile, steps(j * scratch.pitch + k, scratch.pitch, 4))
             sums += x * load(scratch.residuals, k)
         four = totals(sums)
-        for i in range(min(4, X.width - j)):
+        for i in range(4):
             total[np.uintp(j + i)] += four[i]
+    for j in range(whole, X.width):
+        sums = zeros(4, total)
+        for k in range(0, span.count, 4 * LANES):
+            x = load(scratch.tile, steps(j * scratch.pitch + k, LANES, 4))
+            sums += x * load(scratch.residuals, steps(k, LANES, 4))
+        total[np.uintp(j)] += totals(add_rows(zeros(1, total), sums))[0]
 
 
 fetch.register(Sparse)(lambda X, span, center, scratch: 0)
@@ -157,24 +166,31 @@ def _derive_tile(
 ) -> None:
     """Turn the tile's products into weighted derivatives, and add up the loss."""
     residuals = scratch.residuals
-    u_sum = uz = uu = curved = corner = zeros(1, sums)
     squared, tube = is_squared(loss), 1.0 * (loss.dead > 0.0)
-    for k in range(0, count, LANES):
+    quick = count - count % (4 * LANES) if squared and not weighted else 0
+    totals_u = totals_uz = zeros(4, sums)
+    for k in range(0, quick, 4 * LANES):
         # The target goes from the intercept first: both may be huge beside their difference.
+        places = steps(k, LANES, 4)
+        four = load(residuals, places) + (intercept - load(scratch.targets, places))
+        store(residuals, places, four)
+        totals_u += four
+        totals_uz += four * four
+    uu = curved = corner = zeros(1, sums)
+    u_sum, uz = add_rows(uu, totals_u), add_rows(uu, totals_uz)
+    for k in range(quick, count, LANES):
+        weight = load_first(scratch.weights, k, count - k)
         r = load_first(residuals, k, count - k) + (intercept - load(scratch.targets, k))
-        if squared and not weighted and k + LANES <= count:
-            wu = r
-            uz += r * r
-        else:
-            weight = load(scratch.weights, k) if weighted else load_first(scratch.weights, 0, count - k)
-            z, u = derive(r, loss)
-            wu = weight * u
-            uz += wu * z
-            uu += wu * u
-            curved += weight * (equals(u, z * loss.slope) - equals(z, 0.0) * tube)
-            corner += weight * at_least(z * loss.low, z * loss.high)
-        u_sum += wu
+        z, u = derive(r, loss)
+        wu = weight * u
         store(residuals, k, wu)
+        u_sum += wu
+        uz += wu * z
+        uu += wu * u
+        curved += weight * (equals(u, z * loss.slope) - equals(z, 0.0) * tube)
+        corner += weight * at_least(z * loss.low, z * loss.high)
+    if quick < count:
+        store(residuals, steps(count + -count % LANES, LANES, 3), zeros(3, sums))
     sums[SUM_U] += totals(u_sum)[0]
     sums[SUM_UZ] += totals(uz)[0]
     sums[SUM_UU] += totals(uz if squared else uu)[0]

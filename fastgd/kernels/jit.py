@@ -15,12 +15,39 @@ from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import overload, register_jitable
 
 # No fastmath: vector code is written out in simd.py, so sums keep the order they are given in.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_HELPER_OPTIONS = {**_OPTIONS, "forceinline": True}
+
+
+class _HelperLibrary(JITCodeLibrary):
+    """Keeps a helper's code for the kernels that absorb it, and makes no machine code of its own.
+
+    Numba would otherwise optimise and assemble the same loops again at every level of nesting,
+    which adds half again to the wait for a first call.
+    """
+
+    def _optimize_final_module(self) -> None:
+        self._shared_module = self._final_module.clone()
+        for module in self._shared_module, self._final_module:
+            for function in module.functions:
+                if not function.is_declaration:
+                    function.linkage = "linkonce_odr"  # dropped wherever nothing calls it
+        super()._optimize_final_module()
+
+
+class _HelperCompiler(Compiler):
+    def define_pipelines(self) -> Any:
+        codegen = self.state.targetctx.codegen()
+        self.state.library = _HelperLibrary(codegen, self.state.func_id.func_qualname)
+        return super().define_pipelines()
+
+
+_HELPER_OPTIONS = {**_OPTIONS, "forceinline": True, "pipeline_class": _HelperCompiler}
 
 if hasattr(os, "register_at_fork"):
     # A child forked while another thread compiles would inherit a lock that nobody releases.

@@ -1,5 +1,7 @@
 """Packing a span of rows into a centred, column-major tile, and unpacking it into plain rows."""
 
+from typing import Any
+
 import numpy as np
 
 from fastgd.kernels.jit import generic, inline, kernel
@@ -21,6 +23,7 @@ from fastgd.kernels.simd import (
     LANES,
     Floats,
     Indices,
+    deinterleave,
     load,
     load_first,
     plus,
@@ -41,18 +44,41 @@ def _pack(X: Dense | Sparse | Columns, span: Span, center: Floats, scratch: Scra
     """Write x - center. The last vector of each column is filled up with finite numbers."""
 
 
+@inline
+def _pack_short(X: Dense, span: Span, center: Floats, scratch: Scratch) -> None:
+    """Whole vectors of rows of up to four values that lie end to end."""
+    tile, pitch, middle = scratch.tile, scratch.pitch, read(center, 0, 4)
+    for k in range(0, span.count, LANES):
+        first = (span.start + k) * X.width
+        if X.width == 1:
+            prefetch(X.values, first + 512)
+            store(tile, k, load_first(X.values, first, LANES) - middle[0])
+            continue
+        prefetch(X.values, steps(first + 1024, LANES * X.width // 4, 4))
+        if X.width == 2:
+            two = deinterleave(load_first(X.values, steps(first, LANES, 2), LANES))
+            store(tile, steps(k, pitch, 2), two - read(center, 0, 2))
+        elif X.width == 3:
+            three = deinterleave(load_first(X.values, steps(first, LANES, 3), LANES))
+            store(tile, steps(k, pitch, 3), three - read(center, 0, 3))
+        else:
+            four = deinterleave(load_first(X.values, steps(first, LANES, 4), LANES))
+            store(tile, steps(k, pitch, 4), four - middle)
+
+
 @_pack.register(Dense)
 def _pack_dense(X: Dense, span: Span, center: Floats, scratch: Scratch) -> None:
-    if X.stride == 1 and X.width == 1 and span.order.size == 0:
-        for k in range(0, span.count, LANES):
-            prefetch(X.values, span.start + k + 256)
-            store(scratch.tile, k, load_first(X.values, span.start + k, span.count - k) - center[0])
+    if X.stride == X.width <= 4 and span.order.size == 0 and span.count % LANES == 0:
+        _pack_short(X, span, center, scratch)
         return
     ahead = locate(X, span, scratch.offsets)
     for k in range(0, span.count, LANES):
         rows, later = read(scratch.offsets, k, LANES), read(scratch.offsets, k + ahead, LANES)
+        pace = 1 if ahead else LANES
+        if not ahead:  # as in ``upcoming``
+            later = steps(rows[0] + LANES * X.width + 6144 // X.values.itemsize, LANES, LANES)
         for j in range(0, X.width, LANES):
-            prefetch(X.values, plus(later, j))
+            prefetch(X.values, plus(later, pace * j))
             x = load_first(X.values, plus(rows, j), X.width - j) - load(center, j)
             store(scratch.tile, steps(j * scratch.pitch + k, scratch.pitch, LANES), transpose(x))
 
@@ -93,25 +119,27 @@ def _number(address: int, kind: int) -> float:
 
 
 @inline
-def _copy(address: int, dtype: type, count: int, center: float, out: Array) -> None:
-    values = pointer_to(address, dtype)
-    for k in range(count):
-        out[k] = np.float64(values[k]) - center
+def _copy(values: Any, count: int, later: int, center: float, tile: Array, place: int) -> None:
+    for k in range(0, count, LANES):
+        prefetch(values, later + k)
+        store(tile, place + k, load_first(values, k, count - k) - center)
+    prefetch(values, later + count - 1)
 
 
 @inline
-def _convert(address: int, stride: int, kind: int, count: int, center: float, out: Array) -> None:
-    """Read a run of one chunk. The commonest kinds get loops that vectorise."""
-    plain = count >= LANES and (address & (stride - 1)) == 0
-    if plain and kind == 0 and stride == 8:
-        _copy(address, np.float64, count, center, out)
-    elif plain and kind == 1 and stride == 4:
-        _copy(address, np.float32, count, center, out)
-    elif plain and kind == 2 and stride == 8:
-        _copy(address, np.int64, count, center, out)
+def _convert(
+    address: int, stride: int, kind: int, count: int, later: int, center: float, tile: Array, place: int
+) -> None:
+    """Read a run of one chunk, and prefetch the run that starts ``later`` rows on."""
+    if kind == 0 and stride == 8:
+        _copy(pointer_to(address, np.float64), count, later, center, tile, place)
+    elif kind == 1 and stride == 4:
+        _copy(pointer_to(address, np.float32), count, later, center, tile, place)
+    elif kind == 2 and stride == 8:
+        _copy(pointer_to(address, np.int64), count, later, center, tile, place)
     else:
         for k in range(count):
-            out[k] = _number(address + k * stride, kind) - center
+            tile[np.uintp(place + k)] = _number(address + k * stride, kind) - center
 
 
 @inline
@@ -135,14 +163,15 @@ def _pack_columns(X: Columns, span: Span, center: Floats, scratch: Scratch) -> N
         run = 1 if span.order.size else span.count
         while k + run < span.count and span.order[span.start + k + run] == first + run:
             run += 1
+        later = np.int64(row_at(span.order, span.start + k + run)) - first
         for j in range(X.width):
             done = 0
             while done < run:
                 row = first + done
                 start, stop, base, stride, kind = read(X.chunks, 5 * _find_chunk(X, j, row), 5)
                 count = min(run - done, stop - row)
-                out = scratch.tile[j * scratch.pitch + k + done :]
-                _convert(base + (row - start) * stride, stride, kind, count, center[j], out)
+                address, place = base + (row - start) * stride, j * scratch.pitch + k + done
+                _convert(address, stride, kind, count, later, center[j], scratch.tile, place)
                 done += count
         k += run
     for j in range(X.width):

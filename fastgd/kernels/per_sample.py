@@ -11,7 +11,7 @@ import numpy as np
 
 from fastgd.kernels.jit import generic, inline
 from fastgd.kernels.losses import clip, is_squared
-from fastgd.kernels.rows import Dense, Scratch, Span, Sparse, entries, entry, locate
+from fastgd.kernels.rows import Dense, Scratch, Span, Sparse, backwards, entries, entry, locate, upcoming
 from fastgd.kernels.rule import (
     CENTERED,
     FLAT_TAIL,
@@ -104,10 +104,10 @@ def _step_dense(
     b, b_total, averaging = v[d + INTERCEPT], 0.0, plan[FLAT_TAIL, 0] > 0.0
     ahead = locate(X, span, scratch.offsets)
     for k in range(0, span.count, 4):
-        starts, later = read(scratch.offsets, k, 4), read(scratch.offsets, k + ahead, 4)
+        starts, (later, pace) = read(scratch.offsets, k, 4), upcoming(X, scratch.offsets, k, ahead)
         dots, lengths, overlaps = zeros(4, v), zeros(4, v), zeros(6, v)
         for j in range(0, d, LANES):
-            prefetch(X.values, plus(later, j))
+            prefetch(X.values, plus(later, pace * j))
             x, direction = _rows(X, starts, j, scaling)
             dots += x * load(v, j)
             lengths += direction * x
@@ -136,7 +136,7 @@ def _step_dense(
         a = c0 * q[0], c1 * q[1], c2 * q[2], c3 * q[3]
         tail, flat = read(plan[TAIL], k, 4), read(plan[FLAT_TAIL], k, 4)
         credit = a[0] * tail[0], a[1] * tail[1], a[2] * tail[2], a[3] * tail[3]
-        for j in range(0, d, LANES):
+        for j in backwards(d):
             direction = _rows(X, starts, j, scaling)[1]
             store(v, j, add_rows(load(v, j), direction * a))
             if averaging:

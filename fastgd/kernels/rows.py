@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastgd.kernels.jit import generic, inline
-from fastgd.kernels.simd import LANES, Floats, Indices, load_first, prefetch, store
+from fastgd.kernels.simd import LANES, Floats, Indices, load_first, plus, prefetch, read, steps, store
 
 Array: TypeAlias = NDArray[Any]
 IN_ORDER: Indices = np.empty(0, np.int64)  # the order that stands for 0, 1, 2, ...
@@ -100,20 +100,42 @@ def row_at(order: Indices, position: int) -> Any:
 
 @inline
 def locate(X: Dense, span: Span, offsets: Indices) -> int:
-    """Find where a span's rows start. Return where the list holds the rows to prefetch.
+    """List where a span's rows start, and then later ones, so that rows can go in fours or eights.
 
-    The list is padded with the last row, so that rows can be taken a vector at a time.
+    Return how far down the list the rows to prefetch are; or 0 if the rows lie end to end.
     """
-    ahead = max(4, min(AHEAD, 1024 // X.width))
-    end = span.count + LANES
+    if span.order.size == 0 and X.stride <= X.width + LANES:
+        ahead = 0
+    else:
+        ahead = max(4, min(AHEAD, 1024 // X.width))
     if span.order.size:
-        for k in range(end + ahead):
+        for k in range(span.count + LANES + ahead):
             offsets[k] = np.int64(row_at(span.order, span.start + k)) * X.stride
     else:
         last = X.values.size - X.width
-        for k in range(end + ahead):
+        for k in range(span.count + LANES + ahead):
             offsets[k] = min((span.start + k) * X.stride, last)
     return ahead
+
+
+@inline
+def upcoming(X: Dense, offsets: Indices, k: int, ahead: int) -> tuple[Any, int]:
+    """What to prefetch while reading column j of four rows from k on: ``starts + pace * j``.
+
+    Rows that lie end to end are asked for in the order of their addresses, which memory serves a
+    third faster than four interleaved streams.
+    """
+    if ahead == 0:
+        return steps(read(offsets, k, 1)[0] + 4 * X.width + 6144 // X.values.itemsize, LANES, 4), 4
+    starts = read(offsets, k + ahead, 4)
+    prefetch(X.values, plus(starts, X.width - 1))
+    return starts, 1
+
+
+@inline
+def backwards(width: int) -> range:
+    """A row's vectors from last to first: of long rows just read, the ends are still in cache."""
+    return range((width - 1) // LANES * LANES, -1, -LANES)
 
 
 @inline
@@ -121,7 +143,7 @@ def gather(values: Array, stride: int, column: int, span: Span, out: Floats) -> 
     """Copy a span of one column of targets or weights."""
     if span.order.size == 0 and stride == 1:
         for k in range(0, span.count, LANES):
-            prefetch(values, span.start + k + 256)
+            prefetch(values, span.start + k + 512)
             store(out, k, load_first(values, span.start + k, span.count - k))
         return
     for k in range(span.count):

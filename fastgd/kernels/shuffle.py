@@ -7,6 +7,7 @@ Unlike Fisher-Yates it needs no table, makes no random memory accesses and vecto
 import numpy as np
 
 from fastgd.kernels.jit import inline, kernel
+from fastgd.kernels.rows import Dense
 from fastgd.kernels.simd import Indices
 
 _U = np.uint64
@@ -32,24 +33,24 @@ def _encrypt(x: np.uint64, key: np.uint64, bits: np.uint64, height: np.uint64) -
 
 
 @inline
-def _permute(n: int, key: int, first: int, out: Indices) -> None:
+def _permute(n: int, key: int, out: Indices) -> None:
     bits = _U(3)
     while _U(4) << (bits + bits) <= _U(n):
         bits += _U(1)
     height = max(_U(4), (_U(n - 1) >> bits) + _U(1))
     secret = _scramble(_scramble(_U(key)) ^ _GOLDEN)
     for k in range(out.size):
-        out[k] = _encrypt(_U(first + k), secret, bits, height)
+        out[k] = _encrypt(_U(k), secret, bits, height)
     for k in range(out.size):
         while out[k] >= n:
             out[k] = _encrypt(_U(out[k]), secret, bits, height)
 
 
 @kernel
-def permute(n: int, key: int, first: int, out: Indices) -> None:
-    """Fill row r of ``out`` from position ``first`` of the permutation with key ``key + r``."""
+def permute(n: int, key: int, out: Indices) -> None:
+    """Fill row r of ``out`` with the start of the permutation with key ``key + r``."""
     for r in range(len(out)):
-        _permute(n, key + r, first, out[r])
+        _permute(n, key + r, out[r])
 
 
 @kernel
@@ -64,7 +65,17 @@ def shuffle_windows(starts: Indices, stops: Indices, key: int, rows: Indices, ou
                 some[k] = first + k
             count += stops[window, run] - first
         part = out[done : done + count]
-        _permute(count, key + window, 0, part)
+        _permute(count, key + window, part)
         for k in range(count):
             part[k] = rows[np.uintp(part[k])]
         done += count
+
+
+@kernel
+def preload(X: Dense, starts: Indices, stops: Indices) -> float:
+    """Read one value from each cache line of some runs of rows. The sum keeps the reads alive."""
+    total, line = 0.0, 64 // X.values.itemsize
+    for run in range(starts.size):
+        for place in range(starts[run] * X.stride, (stops[run] - 1) * X.stride + X.width, line):
+            total += X.values[np.uintp(place)]
+    return total

@@ -5,6 +5,8 @@ kernel can say "four rows at a time" in one line and get exactly that. Leaving i
 auto-vectoriser would need ``fastmath``, and would give slow scalar tails on narrow rows.
 """
 
+import ctypes
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -33,11 +35,11 @@ def padded(count: int) -> int:
     return -(-count // 16) * 16
 
 
-def aligned(*shape: int, dtype: Any = np.float64) -> NDArray[Any]:
+def aligned(*shape: int, dtype: Any = np.float64, make: Any = np.zeros) -> NDArray[Any]:
     """Return zeros that start on a cache line: a vector that straddles two costs two loads."""
-    size = shape[0] if len(shape) == 1 else int(np.multiply.reduce(shape))
-    raw = np.zeros(size + 16, dtype)
-    first = -raw.ctypes.data % 64 // raw.itemsize
+    size = math.prod(shape)
+    raw = make(size + 16, dtype)
+    first = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % 64 // raw.itemsize
     return raw[first : first + size].reshape(shape)
 
 
@@ -150,8 +152,10 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 def _pointers(context: Any, builder: Any, signature: Any, values: Any, count: Any) -> list[Any]:
     """Addresses of ``count`` values at each start, checked under ``NUMBA_BOUNDSCHECK``."""
-    array = context.make_array(signature.args[0])(context, builder, values[0])
     starts = _each(context, builder, signature.args[1], values[1], types.int64)
+    if isinstance(signature.args[0], types.CPointer):
+        return [builder.gep(values[0], [start]) for start in starts]
+    array = context.make_array(signature.args[0])(context, builder, values[0])
     if context.enable_boundscheck and count is not None:
         for start in starts:
             for index in (start, builder.add(start, builder.sub(count, _I64(1)))):
@@ -163,6 +167,7 @@ def _convert(builder: Any, vector: Any, element: Any) -> Any:
     if vector.type.element == element:
         return vector
     cast = builder.fpext if element == ir.DoubleType() else builder.fptrunc
+    cast = builder.sitofp if isinstance(vector.type.element, ir.IntType) else cast
     return cast(vector, ir.VectorType(element, vector.type.count))
 
 
@@ -202,7 +207,7 @@ def load_first(typing: Any, array: Any, starts: Any, count: Any) -> Any:
             with otherwise:
                 lanes = ir.VectorType(_I64, LANES)(list(range(LANES)))
                 mask = builder.icmp_signed("<", lanes, _splat(builder, used, LANES))
-                name = f"llvm.masked.load.v{LANES}f{array.dtype.bitwidth}.p0"
+                name = f"llvm.masked.load.v{LANES}{array.dtype.name[0]}{array.dtype.bitwidth}.p0"
                 rest = _I32(1), mask, vector(None)
                 keep([_call(builder, name, vector, pointer, *rest) for pointer in pointers])
         return builder.load(result)
@@ -230,7 +235,7 @@ def prefetch(typing: Any, array: Any, starts: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         for pointer in _pointers(context, builder, signature, values, None):
             address = builder.bitcast(pointer, cgutils.voidptr_t)
-            _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
+            _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
 
     return types.none(array, starts), lower
 
@@ -308,6 +313,19 @@ def transpose(typing: Any, block: Any) -> Any:
             for i in (i for i in range(block.lanes) if i // width % 2 == 0):
                 rows[i], rows[i + width] = _interleave(builder, rows[i], rows[i + width], width)
         return rows
+
+    return _on_rows(block, emit, block)
+
+
+@intrinsic
+def deinterleave(typing: Any, block: Any) -> Any:
+    """Read a Block of two to four vectors as consecutive short rows, and return their columns."""
+
+    def emit(builder: Any, rows: list[Any]) -> list[Any]:
+        a, b, c, d = (rows + rows)[:4]
+        halves = (_shuffle(builder, *two, range(2 * LANES)) for two in ((a, b), (c, d)))
+        first, second, width = *halves, block.rows
+        return [_shuffle(builder, first, second, range(j, width * LANES, width)) for j in range(width)]
 
     return _on_rows(block, emit, block)
 

@@ -100,7 +100,7 @@ def on_steps(table: Table, recipe: Recipe) -> tuple[Advance, int]:
     m, d, key = table.n_rows, table.width, recipe.key
     scaling = recipe.scaling if recipe.standardize else None
     stepper = Stepper(table, recipe.batch_size, scaling, sequential=recipe.sequential)
-    whole = m <= stepper.piece_size
+    whole = m <= min(stepper.piece_size, m if key is None else order.window_rows(table))
     if whole and stepper.copies:
         table = table.copy_rows(0, m)
     rule, state = Rule(recipe.rate, longest=max(256, d // 2)), new_state(d)
@@ -113,10 +113,7 @@ def on_steps(table: Table, recipe: Recipe) -> tuple[Advance, int]:
                 orders = order.permutations(m, key + first, count)
             stepper.run(table, 0, orders, 0, m, rule, state, rows)
         else:
-            pieces = order.in_order(table, stepper.piece_size)
-            if key is not None:
-                pieces = order.permuted(table, stepper.piece_size, key + first)
-            rows[0, -1] = stepper.epoch(pieces, [rule], state[None])[0]
+            rows[0, -1] = stepper.epoch(key if key is None else key + first, [rule], state[None])[0]
             rows[0, :-1] = state[WEIGHTS, : d + 1]
         rows[:, -1] /= m
         return rows
@@ -158,7 +155,7 @@ def on_reference(table: Table, recipe: Recipe, backend: str) -> tuple[Advance, i
         for k in range(count):
             visits = rows_in_order
             if recipe.key is not None:
-                visits = convert(order.permutations(m, recipe.key + first + k, 1)[0])
+                visits = convert(next(order.shuffled(table, 2 * m, recipe.key + first + k)).order)
             rows[k, -1] = epoch(X, y, theta, recipe.rate, recipe.sequential, visits, residuals)
             rows[k, :-1] = theta
         rows[:, :-1] = np.roll(rows[:, :-1] * units, -1, axis=1)

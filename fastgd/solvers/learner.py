@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 
-from fastgd.data import order
 from fastgd.data.moments import Moments
 from fastgd.data.polynomial import Basis
 from fastgd.data.table import Table
@@ -66,7 +65,7 @@ class Learner:
     states: Floats  # one of ``kernels.rule`` for each target
     running: Floats  # the statistics of ``kernels.online``
     scales: Floats  # a robust standard deviation of each target's residuals
-    key: int  # of the next shuffle
+    key: int  # of the last shuffle
     length: float = 1.0  # the mean squared length of a scaled row
     steepest: float = 0.0  # the largest curvature, which limits the step of a large batch
     slowdown: float = 1.0  # what the adaptive schedule has left of the step
@@ -239,13 +238,5 @@ class Learner:
             self._follow_residuals(table, settings)
         scaled = settings.guarded or settings.passive
         stepper = Stepper(table, settings.batch_size, self.scaling if scaled else None)
-        pieces = order.in_order(table, stepper.piece_size)
-        if settings.shuffle:
-            pieces = order.window_shuffled(table, stepper.piece_size, self.key, stepper.batch_size)
-        self.key = next_key(self.key)
-        return stepper.epoch(pieces, self.rules(settings), self.states)
-
-
-def next_key(key: int) -> int:
-    """The key of the following epoch, clear of all those that this one's windows use."""
-    return (key + 2**32) % 2**62
+        self.key += 1
+        return stepper.epoch(self.key if settings.shuffle else None, self.rules(settings), self.states)

@@ -13,7 +13,7 @@ from fastgd.kernels.online import CENTER, COUNTS, GAIN, ORIGIN, ROWS, WEIGHT
 from fastgd.kernels.rule import PLAN_ROWS, Scaling
 from fastgd.kernels.simd import Floats, aligned
 from fastgd.solvers.epochs import BLOW_UP
-from fastgd.solvers.learner import Learner, Settings, next_key
+from fastgd.solvers.learner import Learner, Settings
 
 
 class RowFeeder:
@@ -62,7 +62,7 @@ class RowFeeder:
             done = learner.length > 0 and self.met[0, 0] <= (1e299 if self.guarded else BLOW_UP * idle)
         finally:
             if done:
-                learner.key, learner.idle = next_key(learner.key), idle
+                learner.key, learner.idle = learner.key + 1, idle
             else:
                 (learner.states[...], learner.running[...]), learner.length = saved, length
         return theta if done else None

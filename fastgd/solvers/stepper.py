@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastgd.data.features import BLOCK_VALUES
-from fastgd.data.order import Piece, copied, is_on_disk
+from fastgd.data.order import copied, in_order, is_on_disk, shuffled
 from fastgd.data.table import Table, left_to_center
 from fastgd.data.workspace import CALL_WORK, make_scratch, pad, tile_rows
 from fastgd.kernels import team
@@ -18,7 +18,7 @@ from fastgd.kernels.rule import PLAN_ROWS, STATE_ROWS, Rule, Scaling
 from fastgd.kernels.simd import Floats, Indices, aligned, padded
 from fastgd.kernels.threads import MAX_PARTS, count_threads, helpers, one_ahead
 
-_SHARE_WORK = 2**13  # the least in a thread's share of a batch
+_SHARE_WORK = 2**14  # the least in a thread's share of a batch
 
 
 def new_state(width: int) -> Floats:
@@ -42,15 +42,22 @@ class Stepper:
         self.copies = scattered and small and not sequential
         work = table.width * 2 + 4 if sequential else features.row_work
         rows = BLOCK_VALUES // table.width if self.copies else int(min(2**20, CALL_WORK // work))
+        shares = self.batch_size * features.row_work // max(_SHARE_WORK, 64 * table.width)
+        self._parts = 1 if sequential else int(max(1, min(max(2, MAX_PARTS // 4), shares)))
         self.piece_size = self.batch_size * max(1, rows // self.batch_size)
 
-    def epoch(self, pieces: Iterator[Piece], rules: list[Rule], states: Floats) -> Floats:
-        """Step through the pieces, with a rule and a state for each target. Sum the losses met."""
+    def epoch(self, key: int | None, rules: list[Rule], states: Floats) -> Floats:
+        """Take an epoch, shuffled by ``key``, with a rule and a state for each target.
+
+        Return each target's weighted sum of the losses met.
+        """
+        pieces = in_order(self.table, self.piece_size)
+        if key is not None:
+            pieces = shuffled(self.table, self.piece_size, key, self.batch_size, self._parts == 1)
         if self.copies:
             pieces = map(copied, pieces)
-        # Large batches have a better use for the other threads.
-        if self.table.n_rows > self.piece_size and (self.copies or self.batch_size < 256):
-            pieces = one_ahead(pieces, self.table.features.n_jobs)
+            if self.table.n_rows > self.piece_size:
+                pieces = one_ahead(pieces, self.table.features.n_jobs)
         met = np.zeros((len(rules), 1, 1))
         for table, order, start, stop in pieces:
             for target, rule in enumerate(rules):
@@ -99,16 +106,14 @@ class Stepper:
     @contextlib.contextmanager
     def _team(self, data: Data, orders: Indices, center: Floats, rule: Rule) -> Iterator[MiniBatch]:
         """Mini-batches, with assistants standing by while they are large enough to share."""
-        d, features = data.X.width, self.table.features
-        work = self.batch_size * features.row_work
-        parts = int(max(1, min(max(2, MAX_PARTS // 4), work // max(_SHARE_WORK, 64 * d))))
+        d, features, parts = data.X.width, self.table.features, self._parts
         shared = team.Team(
             aligned(team.BOARD_SIZE, dtype=np.int64),
             center,
             aligned(1, padded(d + 1)),
             np.array([rule.loss]),
             aligned(parts, padded(d + SUMS)),
-            2**21 + int(4 * work),
+            2**21 + int(4 * self.batch_size * features.row_work),
         )
         listed = d + 1 if isinstance(data.X, Sparse) else 0
         method = MiniBatch(self.batch_size, shared, np.arange(listed), np.zeros(listed, np.uint8))

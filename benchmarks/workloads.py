@@ -1,0 +1,68 @@
+"""Every generated table that a harness times. All are seeded."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+
+class Workload(NamedTuple):
+    """A shape and a kind of table.
+
+    ``normal`` has independent standard columns, on which plain descent works. ``raw`` has columns
+    that are correlated, offset, and on scales from 0.1 to 100. ``heavy`` adds heavy tails to the
+    rows and the noise, and ``collinear`` has a condition number near 1e5. ``sparse`` is CSR with
+    ``entries`` values a row, in columns of power-law frequency; ``uniform`` spreads them evenly.
+    """
+
+    kind: str
+    rows: int
+    columns: int
+    dtype: str = "float64"
+    entries: int = 0
+
+    def __str__(self) -> str:
+        sizes = (f"{n // 10**6}M" if n % 10**6 == 0 else f"{n // 1000}k" if n % 1000 == 0 and n > 9999 else f"{n:,}" for n in self[1:3])
+        notes = [self.dtype] * (self.dtype != "float64") + [f"{self.entries} a row"] * bool(self.entries)
+        return " ".join([" x ".join(sizes), *notes])
+
+    @functools.lru_cache(maxsize=1)  # noqa: B019  (keeps one table, on purpose)
+    def make(self, seed: int = 0) -> tuple[Any, Any]:
+        """X and y. Seeds give different rows of one model, in which a third of the columns are idle."""
+        (kind, m, d), model, rng = self[:3], np.random.default_rng(d), np.random.default_rng([d, seed])
+        coef = model.standard_normal(d) * (np.arange(d) % 3 < 2)
+        noise = rng.standard_t(2.5, m) if kind == "heavy" else rng.standard_normal(m)
+        if self.entries:
+            draws = rng.random(m * self.entries)
+            columns = (d**draws - 1 if kind == "sparse" else d * draws).astype(np.int32)
+            starts = np.arange(m + 1, dtype=np.int32) * self.entries
+            X = sparse.csr_matrix((rng.standard_normal(draws.size), columns, starts), (m, d))
+            X.sum_duplicates()
+            return X.astype(self.dtype), 3 + X @ coef + noise
+        X = rng.standard_normal((m, d))
+        if kind != "normal":
+            X += (1e5 / d**0.5 if kind == "collinear" else 0.7) * rng.standard_normal((m, 1))
+        if kind == "heavy":
+            X *= 1 / rng.random((m, 1)) ** 0.4
+        y = 3 + X @ coef + noise
+        if kind != "normal":
+            X += model.uniform(-5, 5, d)
+            X *= 10 ** model.uniform(1 if "int" in self.dtype else -1, 2, d)
+        return X.astype(self.dtype, copy=False), y.astype("f4" if self.dtype == "float32" else "f8")
+
+    def scaled(self, share: float) -> "Workload":
+        """The same table with a share of the rows."""
+        return self._replace(rows=max(int(self.rows * share), min(self.rows, 5000)))
+
+
+EPOCHS = [Workload("normal", *shape) for shape in [(8 * 10**6, 1), (4 * 10**6, 10), (500_000, 100), (50_000, 1000)]]
+FITS = [Workload("raw", *shape) for shape in [(4 * 10**6, 10), (10**6, 100), (100_000, 1000)]]
+ROBUST = [Workload("raw", 200_000, 50), Workload("raw", 10**6, 100)]
+SPARSE = Workload("sparse", 500_000, 100_000, entries=40)
+SPARSE_LASSO = Workload("uniform", 5000, 20_000, entries=100)
+CUBIC = Workload("raw", 10**6, 8)
+TINY = Workload("raw", 200, 5)
+SMALL = Workload("normal", 2000, 10)
+NARROW = Workload("normal", 500_000, 10)
+WIDE = Workload("normal", 20_000, 300)
