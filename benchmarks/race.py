@@ -98,7 +98,7 @@ def race(contest: Contest, rounds: int = 5, patience: float = 1.0) -> Outcome:
         running = {name: [] for name in first if name not in outcome.failed}
         for turn in range(rounds):
             for name, times in running.items():
-                if name != OURS and first[name] > 20 * patience:  # too long to owe much to warming
+                if name != OURS and first[name] > 5 * patience:  # too long to owe much to warming
                     times[:] = [first[name]]
                 elif name == OURS or sum(times) < patience:
                     if first[name] > 1e-3:

@@ -30,7 +30,8 @@ class Workload(NamedTuple):
     @functools.lru_cache(maxsize=1)  # noqa: B019  (keeps one table, on purpose)
     def make(self, seed: int = 0) -> tuple[Any, Any]:
         """X and y. Seeds give different rows of one model, in which a third of the columns are idle."""
-        (kind, m, d), model, rng = self[:3], np.random.default_rng(d), np.random.default_rng([d, seed])
+        kind, m, d = self[:3]
+        model, rng = np.random.default_rng(d), np.random.default_rng([d, seed])
         coef = model.standard_normal(d) * (np.arange(d) % 3 < 2)
         noise = rng.standard_t(2.5, m) if kind == "heavy" else rng.standard_normal(m)
         if self.entries:

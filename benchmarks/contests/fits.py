@@ -43,7 +43,9 @@ def sparse_ridge(share):
     """``Ridge``'s default penalty."""
     for label, X, y in tables_of([workloads.SPARSE], share, ["flights-onehot"]):
         calls = {OURS: partial(GDRegressor(alpha=1 / len(y)).fit, X, y)}
-        for solver, tol in ("lsqr", 1e-7), ("lsqr", 1e-9), ("sparse_cg", 1e-7), ("sparse_cg", 1e-9):
+        # Each is about as loose as still reaches 1e-9.
+        tolerances = [("sparse_cg", 1e-9), ("lsqr", 1e-12)] if "flights" in label else [("sparse_cg", 1e-7), ("lsqr", 1e-8)]
+        for solver, tol in tolerances:
             calls[f"Ridge {solver} tol={tol:g}"] = partial(linear_model.Ridge(solver=solver, tol=tol).fit, X, y)
         yield Contest(label, calls, peers.objective(X, y, l2=1 / len(y)))
 

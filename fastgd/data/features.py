@@ -9,7 +9,7 @@ import numpy as np
 
 from fastgd.data.containers import Matrix, place
 from fastgd.data.polynomial import Basis
-from fastgd.data.workspace import make_scratch, over_parts, pad, tile_rows
+from fastgd.data.workspace import make_scratch, over_parts, pad, pad_center, tile_rows
 from fastgd.kernels.gradient import predict
 from fastgd.kernels.pack import unpack
 from fastgd.kernels.rows import IN_ORDER, Dense, Rows, Sparse, Staged
@@ -104,7 +104,7 @@ class Features:
     def predict(self, center: Floats, thetas: Floats, order: Indices = IN_ORDER) -> Floats:
         """(x - center) . w + b, with a column for each row (w, b) of ``thetas``."""
         X, n_rows = self.fastest, order.size or self.matrix.n_rows
-        thetas, center = pad(thetas, X.width + 1), pad(center, X.width)
+        thetas, center = pad(thetas, X.width + 1), pad_center(X, center)
         if isinstance(X, Sparse):
             thetas[:, X.width] -= thetas[:, : X.width] @ center[: X.width]
         out, rows = np.empty((n_rows, len(thetas))), min(padded(n_rows), tile_rows(X))

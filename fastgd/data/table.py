@@ -13,7 +13,7 @@ from fastgd.data.moments import FAR, Moments, surveyed
 from fastgd.data.polynomial import Basis
 from fastgd.data.source import Bend, View
 from fastgd.data.views import viewed_moments
-from fastgd.data.workspace import add_up, make_scratch, over_parts, pad, tile_rows
+from fastgd.data.workspace import add_up, make_scratch, over_parts, pad, pad_center, tile_rows
 from fastgd.kernels import gradient, moments
 from fastgd.kernels.losses import Loss
 from fastgd.kernels.rows import IN_ORDER, Array, Data, Rows, Sparse
@@ -201,7 +201,7 @@ class Table:
         """For each theta, the summed gradient and then the sums of ``kernels.gradient``."""
         X, d = self.fastest, self.width
         data, table, rows = self.data(X), np.array(losses), min(padded(self.n_rows), tile_rows(X))
-        middle, (thetas, left) = pad(center, d), _uncentered(X, center, thetas)
+        middle, (thetas, left) = pad_center(X, center), _uncentered(X, center, thetas)
 
         def run(start: int, stop: int, out: Floats) -> None:
             scratch = make_scratch(X, rows)

@@ -21,8 +21,7 @@ def tile_rows(X: Rows) -> int:
     if isinstance(X, Sparse):
         return 32
     if isinstance(X, Dense):
-        rows = min(256, 2048 // X.width)
-        return rows // 32 * 32 or rows // 8 * 8 or 4
+        return 256 if X.width <= 64 else 64 if X.width <= 512 else 32
     # Separate columns are separate streams from memory, and each needs a long run to be quick.
     wanted = 512 if isinstance(X.source, Columns) else 256
     return max(16, min(wanted, _TILE_VALUES // X.width // 32 * 32))
@@ -47,6 +46,11 @@ def pad(values: Floats, length: int) -> Floats:
     out = aligned(*values.shape[:-1], padded(length))
     out[..., : values.shape[-1]] = values
     return out
+
+
+def pad_center(X: Rows, center: Floats) -> Floats:
+    """A centre for the gradient kernels. Zeros are left out, to leave the cache to long rows."""
+    return np.empty(0) if isinstance(X, Dense) and not center.any() else pad(center, X.width)
 
 
 def over_parts(

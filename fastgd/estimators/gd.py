@@ -263,7 +263,7 @@ class GDRegressor(LinearModel):
             )
 
         with serial_blas(source.width):
-            solver = Solver(source, objective, self._tol(objective), self.max_iter, observe)
+            solver = Solver(source, objective, self._tol(objective), self.max_iter, observe, reused=self.warm_start)
             solver.solve(start)
             keep = self.warm_start or source.width <= _KEPT_WIDTH
             self._finish(source, solver, solver.powers(), source.flat, keep=keep, anew=True)

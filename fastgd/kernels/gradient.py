@@ -7,6 +7,8 @@ theta holds the coefficients, then the intercept: a prediction is (x - center) .
 ignore the centre, so that they stay sparse, and their caller accounts for it.
 """
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from fastgd.kernels.jit import generic, inline, kernel
@@ -20,13 +22,13 @@ from fastgd.kernels.rows import (
     Span,
     Sparse,
     Staged,
-    backwards,
+    centered,
     entries,
     entry,
     gather,
     gather_weights,
     locate,
-    upcoming,
+    request,
 )
 from fastgd.kernels.simd import (
     LANES,
@@ -35,11 +37,11 @@ from fastgd.kernels.simd import (
     add_rows,
     at_least,
     equals,
+    from_lanes,
     load,
     load_first,
-    plus,
-    prefetch,
     read,
+    read_lanes,
     steps,
     store,
     totals,
@@ -51,9 +53,19 @@ SUM_U, SUM_UZ, SUM_UU, SUM_CURVED, SUM_CORNER = range(5)
 SUMS = 5
 
 
+class _At(NamedTuple):
+    """Where a tile's gradient is taken."""
+
+    center: Floats
+    theta: Floats
+    loss: Loss
+    weighted: bool
+    ahead: int
+
+
 @generic
 def fetch(X: Rows, span: Span, center: Floats, scratch: Scratch) -> int:  # type: ignore[empty-body]
-    """Get a span ready for ``multiply`` and ``add_back``. Return the prefetch distance."""
+    """Get a span ready for ``multiply``. Return the prefetch distance."""
 
 
 @generic
@@ -62,102 +74,8 @@ def multiply(X: Rows, span: Span, center: Floats, w: Floats, ahead: int, scratch
 
 
 @generic
-def add_back(X: Rows, span: Span, center: Floats, scratch: Scratch, total: Floats) -> None:
-    """Add each (x - center), times its number in ``scratch.residuals``, to ``total``."""
-
-
-@fetch.register(Dense)
-def _fetch_dense(X: Dense, span: Span, center: Floats, scratch: Scratch) -> int:
-    return locate(X, span, scratch.offsets)
-
-
-@multiply.register(Dense)
-def _multiply_dense(
-    X: Dense, span: Span, center: Floats, w: Floats, ahead: int, scratch: Scratch
-) -> None:
-    out = scratch.residuals
-    for k in range(0, span.count, 4):
-        rows, (later, pace) = read(scratch.offsets, k, 4), upcoming(X, scratch.offsets, k, ahead)
-        sums = zeros(4, w)
-        for j in range(0, X.width, LANES):
-            prefetch(X.values, plus(later, pace * j))
-            x = load_first(X.values, plus(rows, j), X.width - j) - load(center, j)
-            sums += x * load(w, j)
-        four = out[np.uintp(k) :]
-        four[0], four[1], four[2], four[3] = totals(sums)
-
-
-@add_back.register(Dense)
-def _add_back_dense(X: Dense, span: Span, center: Floats, scratch: Scratch, total: Floats) -> None:
-    for k in range(0, span.count, 4):
-        rows, u = read(scratch.offsets, k, 4), read(scratch.residuals, k, 4)
-        for j in backwards(X.width):
-            x = load_first(X.values, plus(rows, j), X.width - j) - load(center, j)
-            store(total, j, add_rows(zeros(1, total), x * u) + load(total, j))
-
-
-@fetch.register(Staged)
-def _fetch_staged(X: Staged, span: Span, center: Floats, scratch: Scratch) -> int:
-    pack(X, span, center, scratch)
-    return 0
-
-
-@multiply.register(Staged)
-def _multiply_staged(
-    X: Staged, span: Span, center: Floats, w: Floats, ahead: int, scratch: Scratch
-) -> None:
-    for k in range(0, span.count, 4 * LANES):
-        sums = zeros(4, w)
-        for j in range(X.width):
-            sums += load(scratch.tile, steps(j * scratch.pitch + k, LANES, 4)) * w[j]
-        store(scratch.residuals, steps(k, LANES, 4), sums)
-
-
-@add_back.register(Staged)
-def _add_back_staged(
-    X: Staged, span: Span, center: Floats, scratch: Scratch, total: Floats
-) -> None:
-    whole = X.width - X.width % 4
-    for j in range(0, whole, 4):
-        sums = zeros(4, total)
-        for k in range(0, span.count, LANES):
-            x = load(scratch.tile, steps(j * scratch.pitch + k, scratch.pitch, 4))
-            sums += x * load(scratch.residuals, k)
-        four = totals(sums)
-        for i in range(4):
-            total[np.uintp(j + i)] += four[i]
-    for j in range(whole, X.width):
-        sums = zeros(4, total)
-        for k in range(0, span.count, 4 * LANES):
-            x = load(scratch.tile, steps(j * scratch.pitch + k, LANES, 4))
-            sums += x * load(scratch.residuals, steps(k, LANES, 4))
-        total[np.uintp(j)] += totals(add_rows(zeros(1, total), sums))[0]
-
-
-fetch.register(Sparse)(lambda X, span, center, scratch: 0)
-
-
-@multiply.register(Sparse)
-def _multiply_sparse(
-    X: Sparse, span: Span, center: Floats, w: Floats, ahead: int, scratch: Scratch
-) -> None:
-    for k in range(span.count):
-        total = 0.0
-        for place in entries(X, span, k):
-            j, x = entry(X, place)
-            total += x * w[j]
-        scratch.residuals[k] = total
-
-
-@add_back.register(Sparse)
-def _add_back_sparse(
-    X: Sparse, span: Span, center: Floats, scratch: Scratch, total: Floats
-) -> None:
-    for k in range(span.count):
-        u = scratch.residuals[k]
-        for place in entries(X, span, k):
-            j, x = entry(X, place)
-            total[j] += u * x
+def _add_tile(X: Rows, span: Span, at: _At, scratch: Scratch, out: Floats) -> None:
+    """Add a fetched span's gradient and sums to ``out``."""
 
 
 @inline
@@ -199,6 +117,117 @@ def _derive_tile(
         sums[SUM_CORNER] += totals(corner)[0]
 
 
+@fetch.register(Dense)
+def _fetch_dense(X: Dense, span: Span, center: Floats, scratch: Scratch) -> int:
+    return locate(X, span, scratch.offsets)
+
+
+@inline
+def _multiply_four(X: Dense, k: int, center: Floats, w: Floats, ahead: int, scratch: Scratch) -> Any:
+    rows = read(scratch.offsets, k, 4)
+    sums, last = zeros(4, w), (X.width - 1) // LANES * LANES  # only the last vector may be short
+    for j in range(0, last, LANES):
+        request(X, scratch.offsets, k, ahead, j, j)
+        sums += centered(X, rows, j, LANES, center) * load(w, j)
+    request(X, scratch.offsets, k, ahead, last, X.width - 1)
+    ending = centered(X, rows, last, X.width - last, center)
+    products = totals(sums + ending * load(w, last))
+    four = scratch.residuals[np.uintp(k) :]
+    four[0], four[1], four[2], four[3] = products
+    return products, ending
+
+
+@multiply.register(Dense)
+def _multiply_dense(
+    X: Dense, span: Span, center: Floats, w: Floats, ahead: int, scratch: Scratch
+) -> None:
+    for k in range(0, span.count, 4):
+        _multiply_four(X, k, center, w, ahead, scratch)
+
+
+@_add_tile.register(Dense)
+def _add_dense(X: Dense, span: Span, at: _At, scratch: Scratch, out: Floats) -> None:
+    # Adding four rows back at once keeps arithmetic and waiting for memory evenly mixed.
+    b, last, tail = at.theta[X.width], (X.width - 1) // LANES * LANES, zeros(4, out)
+    for k in range(0, span.count, 4):
+        p, ending = _multiply_four(X, k, at.center, at.theta, at.ahead, scratch)
+        y = read(scratch.targets, k, 4)
+        u = p[0] + (b - y[0]), p[1] + (b - y[1]), p[2] + (b - y[2]), p[3] + (b - y[3])
+        if at.weighted or not is_squared(at.loss) or k + 4 > span.count:
+            weights = load_first(scratch.weights, k, span.count - k)
+            u = read_lanes(weights * derive(from_lanes(u), at.loss)[1])
+        tail += ending * u
+        rows = read(scratch.offsets, k, 4)
+        for j in range(0, last, LANES):
+            store(out, j, add_rows(load(out, j), centered(X, rows, j, LANES, at.center) * u))
+    store(out, last, add_rows(load(out, last), tail))
+    _derive_tile(span.count, b, at.loss, at.weighted, scratch, out[X.width :])
+
+
+@fetch.register(Staged)
+def _fetch_staged(X: Staged, span: Span, center: Floats, scratch: Scratch) -> int:
+    pack(X, span, center, scratch)
+    return 0
+
+
+@multiply.register(Staged)
+def _multiply_staged(
+    X: Staged, span: Span, center: Floats, w: Floats, ahead: int, scratch: Scratch
+) -> None:
+    for k in range(0, span.count, 4 * LANES):
+        sums = zeros(4, w)
+        for j in range(X.width):
+            sums += load(scratch.tile, steps(j * scratch.pitch + k, LANES, 4)) * w[j]
+        store(scratch.residuals, steps(k, LANES, 4), sums)
+
+
+@_add_tile.register(Staged)
+def _add_staged(X: Staged, span: Span, at: _At, scratch: Scratch, total: Floats) -> None:
+    multiply(X, span, at.center, at.theta, 0, scratch)
+    _derive_tile(span.count, at.theta[X.width], at.loss, at.weighted, scratch, total[X.width :])
+    whole = X.width - X.width % 4
+    for j in range(0, whole, 4):
+        sums = zeros(4, total)
+        for k in range(0, span.count, LANES):
+            x = load(scratch.tile, steps(j * scratch.pitch + k, scratch.pitch, 4))
+            sums += x * load(scratch.residuals, k)
+        four = totals(sums)
+        for i in range(4):
+            total[np.uintp(j + i)] += four[i]
+    for j in range(whole, X.width):
+        sums = zeros(4, total)
+        for k in range(0, span.count, 4 * LANES):
+            x = load(scratch.tile, steps(j * scratch.pitch + k, LANES, 4))
+            sums += x * load(scratch.residuals, steps(k, LANES, 4))
+        total[np.uintp(j)] += totals(add_rows(zeros(1, total), sums))[0]
+
+
+fetch.register(Sparse)(lambda X, span, center, scratch: 0)
+
+
+@multiply.register(Sparse)
+def _multiply_sparse(
+    X: Sparse, span: Span, center: Floats, w: Floats, ahead: int, scratch: Scratch
+) -> None:
+    for k in range(span.count):
+        total = 0.0
+        for place in entries(X, span, k):
+            j, x = entry(X, place)
+            total += x * w[j]
+        scratch.residuals[k] = total
+
+
+@_add_tile.register(Sparse)
+def _add_sparse(X: Sparse, span: Span, at: _At, scratch: Scratch, total: Floats) -> None:
+    multiply(X, span, at.center, at.theta, 0, scratch)
+    _derive_tile(span.count, at.theta[X.width], at.loss, at.weighted, scratch, total[X.width :])
+    for k in range(span.count):
+        u = scratch.residuals[k]
+        for place in entries(X, span, k):
+            j, x = entry(X, place)
+            total[j] += u * x
+
+
 @inline
 def add_gradient(
     data: Data,
@@ -213,8 +242,7 @@ def add_gradient(
 
     Row t belongs to target t, or to the only target. ``scratch.weights`` must start as ones.
     """
-    X, d = data.X, data.X.width
-    weighted = data.weights.size > 0
+    X, weighted = data.X, data.weights.size > 0
     for done in range(0, rows.count, scratch.rows):
         span = Span(rows.order, rows.start + done, min(scratch.rows, rows.count - done))
         ahead = fetch(X, span, center, scratch)
@@ -222,10 +250,8 @@ def add_gradient(
             gather_weights(data.weights, span, scratch.weights)
         for t in range(len(thetas)):
             gather(data.y.values, data.y.stride, min(t, data.y.width - 1), span, scratch.targets)
-            multiply(X, span, center, thetas[t], ahead, scratch)
-            loss = Loss(*read(losses, 4 * t, 4))
-            _derive_tile(span.count, thetas[t, d], loss, weighted, scratch, out[t, d:])
-            add_back(X, span, center, scratch, out[t])
+            at = _At(center, thetas[t], Loss(*read(losses, 4 * t, 4)), weighted, ahead)
+            _add_tile(X, span, at, scratch, out[t])
 
 
 @kernel

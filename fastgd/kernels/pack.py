@@ -75,7 +75,7 @@ def _pack_dense(X: Dense, span: Span, center: Floats, scratch: Scratch) -> None:
     for k in range(0, span.count, LANES):
         rows, later = read(scratch.offsets, k, LANES), read(scratch.offsets, k + ahead, LANES)
         pace = 1 if ahead else LANES
-        if not ahead:  # as in ``upcoming``
+        if not ahead:  # as in ``request``
             later = steps(rows[0] + LANES * X.width + 6144 // X.values.itemsize, LANES, LANES)
         for j in range(0, X.width, LANES):
             prefetch(X.values, plus(later, pace * j))

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from fastgd.kernels.jit import generic, inline
-from fastgd.kernels.losses import clip, is_squared
-from fastgd.kernels.rows import Dense, Scratch, Span, Sparse, backwards, entries, entry, locate, upcoming
+from fastgd.kernels.losses import Loss, clip, is_squared
+from fastgd.kernels.rows import Dense, Scratch, Span, Sparse, entries, entry, locate, request
 from fastgd.kernels.rule import (
     CENTERED,
     FLAT_TAIL,
@@ -34,11 +34,12 @@ from fastgd.kernels.simd import (
     Vector,
     add_rows,
     at_most,
+    firsts,
+    fma,
     load,
     load_first,
     pairs,
     plus,
-    prefetch,
     read,
     store,
     totals,
@@ -47,8 +48,8 @@ from fastgd.kernels.simd import (
 
 
 @inline
-def _step(r: float, rate: float, length: float, rule: Rule, scaling: Scaling | None) -> float:
-    """The multiple of its row by which w moves.
+def _pull(rate: float, length: float, rule: Rule, scaling: Scaling | None) -> float:
+    """A step is this, times ``_felt``, times its row.
 
     With a scaling, the step stops where the row is fitted exactly, which makes it stable for any
     rate, weight and row length (the truncated model of Asi and Duchi, 2019).
@@ -56,16 +57,22 @@ def _step(r: float, rate: float, length: float, rule: Rule, scaling: Scaling | N
     pull = rate * rule.loss.slope
     if scaling is not None and rule.slack >= 0.0:
         pull = at_most(pull, 1.0 / max(length + rule.slack, 1e-300))
-    if is_squared(rule.loss):
-        return r * -pull
-    z = r - clip(r, -rule.loss.dead, rule.loss.dead)
-    return float(clip(z * -pull, -rate * rule.loss.high, -rate * rule.loss.low))
+    return -pull
 
 
 @inline
-def _rows(X: Dense, starts: Any, j: int, scaling: Scaling | None) -> tuple[Vector, Vector]:
-    """A vector's worth of four rows, and of the directions of their steps."""
-    x = load_first(X.values, plus(starts, j), X.width - j)
+def _felt(r: float, rate: float, pull: float, loss: Loss) -> float:
+    """As much of the residual as the loss responds to."""
+    if is_squared(loss):
+        return r
+    share = rate / (1e-300 - pull)
+    return clip(r - clip(r, -loss.dead, loss.dead), share * loss.low, share * loss.high)
+
+
+@inline
+def _rows(X: Dense, starts: Any, j: int, count: int, scaling: Scaling | None) -> tuple[Vector, Vector]:
+    """``count`` columns of four rows, and of the directions of their steps."""
+    x = load_first(X.values, plus(starts, j), count)
     if scaling is None:
         return x, x
     x = x - load(scaling.center, j)
@@ -102,47 +109,59 @@ def _step_dense(
 ) -> None:
     v, total, d, one = state[WEIGHTS], state[TOTAL], X.width, rule.intercept
     b, b_total, averaging = v[d + INTERCEPT], 0.0, plan[FLAT_TAIL, 0] > 0.0
-    ahead = locate(X, span, scratch.offsets)
+    ahead, loss = locate(X, span, scratch.offsets), rule.loss
+    last = (d - 1) // LANES * LANES  # the only vector that may be short
     for k in range(0, span.count, 4):
-        starts, (later, pace) = read(scratch.offsets, k, 4), upcoming(X, scratch.offsets, k, ahead)
+        starts = read(scratch.offsets, k, 4)
         dots, lengths, overlaps = zeros(4, v), zeros(4, v), zeros(6, v)
-        for j in range(0, d, LANES):
-            prefetch(X.values, plus(later, pace * j))
-            x, direction = _rows(X, starts, j, scaling)
+        for j in range(0, last, LANES):
+            request(X, scratch.offsets, k, ahead, j, j)
+            x, direction = _rows(X, starts, j, LANES, scaling)
             dots += x * load(v, j)
             lengths += direction * x
             overlaps += pairs(direction, x)
-        p, n = totals(dots), totals(lengths)
-        o01, o02, o03, o12, o13, o23 = totals(overlaps)
-        y, weight = read(scratch.targets, k, 4), read(scratch.weights, k, 4)
+        request(X, scratch.offsets, k, ahead, last, d - 1)
+        x, ending = _rows(X, starts, last, d - last, scaling)
+        dots, lengths, overlaps = dots + x * load(v, last), lengths + ending * x, overlaps + pairs(ending, x)
+        if d == 1:
+            p, n, o = firsts(dots), firsts(lengths), firsts(overlaps)
+        else:
+            p, n, o = totals(dots), totals(lengths), totals(overlaps)
+
+        y, w = read(scratch.targets, k, 4), read(scratch.weights, k, 4)
         rate, s, q = read(plan[RATE], k, 4), read(plan[SCALE], k, 4), read(plan[INVERSE], k, 4)
+        rate = rate[0] * w[0], rate[1] * w[1], rate[2] * w[2], rate[3] * w[3]
+        g0, g1 = _pull(rate[0], n[0], rule, scaling), _pull(rate[1], n[1], rule, scaling)
+        g2, g3 = _pull(rate[2], n[2], rule, scaling), _pull(rate[3], n[3], rule, scaling)
 
-        r0 = s[0] * p[0] + (b - y[0])
-        r1 = s[1] * p[1] + (b - y[1])
-        r2 = s[2] * p[2] + (b - y[2])
-        r3 = s[3] * p[3] + (b - y[3])
-        c0 = _step(r0, rate[0] * weight[0], n[0], rule, scaling)
-        r1 += c0 * (o01 * q[0] * s[1] + one)
-        r2 += c0 * (o02 * q[0] * s[2] + one)
-        r3 += c0 * (o03 * q[0] * s[3] + one)
-        c1 = _step(r1, rate[1] * weight[1], n[1], rule, scaling)
-        r2 += c1 * (o12 * q[1] * s[2] + one)
-        r3 += c1 * (o13 * q[1] * s[3] + one)
-        c2 = _step(r2, rate[2] * weight[2], n[2], rule, scaling)
-        r3 += c2 * (o23 * q[2] * s[3] + one)
-        c3 = _step(r3, rate[3] * weight[3], n[3], rule, scaling)
+        # Everything that does not wait for an earlier step is kept inside the brackets.
+        r0, r1 = s[0] * p[0] + (b - y[0]), s[1] * p[1] + (b - y[1])
+        r2, r3 = s[2] * p[2] + (b - y[2]), s[3] * p[3] + (b - y[3])
+        e0 = _felt(r0, rate[0], g0, loss)
+        r1 = fma(e0, (o[0] * q[0] * s[1] + one) * g0, r1)
+        r2 = fma(e0, (o[1] * q[0] * s[2] + one) * g0, r2)
+        r3 = fma(e0, (o[2] * q[0] * s[3] + one) * g0, r3)
+        e1 = _felt(r1, rate[1], g1, loss)
+        r2 = fma(e1, (o[3] * q[1] * s[2] + one) * g1, r2)
+        r3 = fma(e1, (o[4] * q[1] * s[3] + one) * g1, r3)
+        e2 = _felt(r2, rate[2], g2, loss)
+        r3 = fma(e2, (o[5] * q[2] * s[3] + one) * g2, r3)
+        e3 = _felt(r3, rate[3], g3, loss)
 
-        b += one * (c0 + c1 + c2 + c3)
-        a = c0 * q[0], c1 * q[1], c2 * q[2], c3 * q[3]
+        c = e0 * g0, e1 * g1, e2 * g2, e3 * g3
+        a = e0 * (g0 * q[0]), e1 * (g1 * q[1]), e2 * (g2 * q[2]), e3 * (g3 * q[3])
+        b += one * (c[0] + c[1] + c[2] + c[3])
+        store(v, last, add_rows(load(v, last), ending * a))
         tail, flat = read(plan[TAIL], k, 4), read(plan[FLAT_TAIL], k, 4)
         credit = a[0] * tail[0], a[1] * tail[1], a[2] * tail[2], a[3] * tail[3]
-        for j in backwards(d):
-            direction = _rows(X, starts, j, scaling)[1]
+        if averaging:
+            b_total += c[0] * flat[0] + c[1] * flat[1] + c[2] * flat[2] + c[3] * flat[3]
+            store(total, last, add_rows(load(total, last), ending * credit))
+        for j in range(0, last, LANES):
+            direction = _rows(X, starts, j, LANES, scaling)[1]
             store(v, j, add_rows(load(v, j), direction * a))
             if averaging:
                 store(total, j, add_rows(load(total, j), direction * credit))
-        if averaging:
-            b_total += c0 * flat[0] + c1 * flat[1] + c2 * flat[2] + c3 * flat[3]
         met = scratch.residuals[np.uintp(k) :]
         met[0], met[1], met[2], met[3] = r0, r1, r2, r3
     v[d + INTERCEPT] = b
@@ -174,7 +193,9 @@ def _step_sparse(
                 along += gain_of(scaling, j) * x * center_of(scaling, j)
         r = plan[SCALE, k] * (p + shift * along - centered) + (b - scratch.targets[k])
         length += center_length - 2.0 * along
-        c = _step(r, plan[RATE, k] * scratch.weights[k], length, rule, scaling)
+        rate = plan[RATE, k] * scratch.weights[k]
+        pull = _pull(rate, length, rule, scaling)
+        c = pull * _felt(r, rate, pull, rule.loss)
         a = c * plan[INVERSE, k]
         credit = a * plan[TAIL, k]
         for place in places:

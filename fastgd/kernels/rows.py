@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastgd.kernels.jit import generic, inline
-from fastgd.kernels.simd import LANES, Floats, Indices, load_first, plus, prefetch, read, steps, store
+from fastgd.kernels.simd import LANES, Floats, Indices, Vector, load, load_first, plus, prefetch, read, steps, store
 
 Array: TypeAlias = NDArray[Any]
 IN_ORDER: Indices = np.empty(0, np.int64)  # the order that stands for 0, 1, 2, ...
@@ -119,23 +119,27 @@ def locate(X: Dense, span: Span, offsets: Indices) -> int:
 
 
 @inline
-def upcoming(X: Dense, offsets: Indices, k: int, ahead: int) -> tuple[Any, int]:
-    """What to prefetch while reading column j of four rows from k on: ``starts + pace * j``.
+def request(X: Dense, offsets: Indices, k: int, ahead: int, first: int, last: int) -> None:
+    """Prefetch for columns ``first`` to ``last`` of the four rows from k on.
 
     Rows that lie end to end are asked for in the order of their addresses, which memory serves a
     third faster than four interleaved streams.
     """
     if ahead == 0:
-        return steps(read(offsets, k, 1)[0] + 4 * X.width + 6144 // X.values.itemsize, LANES, 4), 4
-    starts = read(offsets, k + ahead, 4)
-    prefetch(X.values, plus(starts, X.width - 1))
-    return starts, 1
+        place = read(offsets, k, 1)[0] + 4 * (X.width + first) + 6144 // X.values.itemsize
+        prefetch(X.values, steps(place, LANES, 4))
+    else:
+        starts = read(offsets, k + ahead, 4)
+        prefetch(X.values, plus(starts, first))
+        if last > first:
+            prefetch(X.values, plus(starts, last))
 
 
 @inline
-def backwards(width: int) -> range:
-    """A row's vectors from last to first: of long rows just read, the ends are still in cache."""
-    return range((width - 1) // LANES * LANES, -1, -LANES)
+def centered(X: Dense, starts: Any, j: int, count: int, center: Floats) -> Vector:
+    """``count`` columns from j on, of some rows. An empty centre stands for zeros."""
+    x = load_first(X.values, plus(starts, j), count)
+    return x - load(center, j) if center.size else x
 
 
 @inline

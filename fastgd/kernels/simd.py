@@ -346,6 +346,39 @@ def totals(typing: Any, block: Any) -> Any:
 
 
 @intrinsic
+def firsts(typing: Any, block: Any) -> Any:
+    """The first value of each row, as a tuple."""
+
+    def emit(builder: Any, rows: list[Any]) -> list[Any]:
+        return [builder.extract_element(row, _I32(0)) for row in rows]
+
+    return _on_rows(types.UniTuple(block.dtype, block.rows), emit, block)
+
+
+@intrinsic
+def from_lanes(typing: Any, four: Any) -> Any:
+    """A vector that starts with four numbers, and then has zeros."""
+
+    def emit(builder: Any, numbers: list[Any]) -> list[Any]:
+        vector = Block(1).vector(None)
+        for lane, number in enumerate(numbers):
+            vector = builder.insert_element(vector, number, _I32(lane))
+        return [vector]
+
+    return _on_rows(Block(1), emit, four)
+
+
+@intrinsic
+def read_lanes(typing: Any, block: Any) -> Any:
+    """The first four numbers of a vector."""
+
+    def emit(builder: Any, rows: list[Any]) -> list[Any]:
+        return [builder.extract_element(rows[0], _I32(lane)) for lane in range(4)]
+
+    return _on_rows(types.UniTuple(types.float64, 4), emit, block)
+
+
+@intrinsic
 def add_rows(typing: Any, start: Any, block: Any) -> Any:
     """One vector plus every row of a Block."""
 

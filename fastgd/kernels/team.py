@@ -71,7 +71,7 @@ def lead(data: Data, batch: Span, team: Team, scratch: Scratch) -> None:
     for part in range(1, parts):
         for j in range(0, data.X.width + SUMS, LANES):
             store(team.parts[0], j, load(team.parts[0], j) + load(team.parts[part], j))
-            store(team.parts[part], j, zeros(1, team.center))
+            store(team.parts[part], j, zeros(1, team.parts))
 
 
 @kernel

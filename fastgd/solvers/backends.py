@@ -125,7 +125,7 @@ def on_steps(table: Table, recipe: Recipe) -> tuple[Advance, int]:
 def _compiled(loop: Any) -> Any:
     import numba
 
-    return cached(numba.njit(nogil=True)(loop))
+    return cached(numba.njit(nogil=True, fastmath={"reassoc", "contract", "nsz"}, _nrt=False)(loop))
 
 
 def on_reference(table: Table, recipe: Recipe, backend: str) -> tuple[Advance, int]:

@@ -46,10 +46,12 @@ class Solver:
         tol: float,
         max_iter: int,
         observe: Callable[["Solver"], bool] = lambda solver: False,
+        *,
+        reused: bool = False,
     ) -> None:
         self.objective, self.tol = objective, tol
         self.passes = Passes(source, objective, max_iter, lambda: observe(self))
-        self.plan = strategy.choose(source, objective, tol)
+        self.plan = strategy.choose(source, objective, tol, reused and objective.quadratic)
         self.reason = "converged"
         self.metric: Metric  # of least squares, the best so far
         self.survey: Moments  # of the terms themselves, perhaps from a sample

@@ -8,7 +8,7 @@ import numpy as np
 from fastgd.data.features import BLOCK_VALUES
 from fastgd.data.order import copied, in_order, is_on_disk, shuffled
 from fastgd.data.table import Table, left_to_center
-from fastgd.data.workspace import CALL_WORK, make_scratch, pad, tile_rows
+from fastgd.data.workspace import CALL_WORK, make_scratch, pad, pad_center, tile_rows
 from fastgd.kernels import team
 from fastgd.kernels.epochs import PerSample, Sequential, stochastic_epochs
 from fastgd.kernels.gradient import SUMS
@@ -91,7 +91,7 @@ class Stepper:
             center = self.scaling.center if left is None else left
             scaling = Scaling(pad(center, d), pad(self.scaling.gain, d))
         data, plan = table.data(X, target), aligned(PLAN_ROWS, padded(rule.longest + 4))
-        center = aligned(padded(d)) if scaling is None else scaling.center
+        center = pad_center(X, np.zeros(d)) if scaling is None else scaling.center
         arguments = data, orders, start, stop, rule, scaling, plan, state
         if self.sequential or one_row:
             method = Sequential(size, center) if self.sequential else PerSample()

@@ -23,12 +23,12 @@ class Strategy:
     sample_passes: int = 0
 
 
-def choose(source: Source, objective: Objective, tol: float) -> Strategy:
-    """The cheapest start for this shape."""
+def choose(source: Source, objective: Objective, tol: float, reused: bool = False) -> Strategy:
+    """The cheapest start for this shape. Moments that will be ``reused`` are worth their cost."""
     d, entries, m = source.width, source.row_entries, source.n_rows
     sparse = entries < 0.15 * d
     read = (4 + entries * (8 if entries < d else 1)) * source.n_targets
-    products = 2 * entries + product_work(entries if sparse else d, sparse)
+    products = entries + product_work(entries if sparse else d, sparse)
     rough, host = 0.6, 1  # what float32 leaves of the cost of products; the cost of the CPU's work
     if isinstance(source, DeviceTable):
         read, products, rough, host = (1 + d) * source.n_targets, 10 + 4 * d + d * d / 65, 1.0, 100
@@ -45,6 +45,8 @@ def choose(source: Source, objective: Objective, tol: float) -> Strategy:
         return Strategy("rows" if through_rows else "diagonal", ratio)
     if d > MAX_MOMENT_WIDTH:
         return Strategy("diagonal", ratio)
+    if reused:
+        return Strategy("moments", ratio)
     best, lowest = Strategy("moments", ratio), 0.85 * m * products  # a sample has to win clearly
     for rows in (int(m * 0.7**k) for k in range(20)):
         if rows < 4 * d:
