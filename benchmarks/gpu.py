@@ -92,11 +92,15 @@ def whole_fit(m, d, dtype):
     X = X.double()
     losses = {name: float(((X @ w.double() + b - y) ** 2).mean()) for name, (w, b) in fits.items()}
     best = min(losses.values())
-    found = (f"{name} {seconds[name] * 1e3:.1f} ms ({losses[name] / best - 1:.0e})" for name in calls)
+    found = (
+        f"{name} {seconds[name] * 1e3:.1f} ms ({losses[name] / best - 1:.0e})" for name in calls
+    )
     print(f"fit {m:,} x {d} {dtype}:", ", ".join(found))
     if d == 100 and dtype == torch.float64:
         host = GDRegressor().fit(X.cpu().numpy(), y.cpu().numpy())
-        loss = float(((X @ torch.tensor(host.coef_, device="cuda") + host.intercept_ - y) ** 2).mean())
+        loss = float(
+            ((X @ torch.tensor(host.coef_, device="cuda") + host.intercept_ - y) ** 2).mean()
+        )
         print(f"    the CPU's loss differs by {abs(loss / losses['fastgd'] - 1):.0e}")
 
 

@@ -58,7 +58,12 @@ def jax_epochs(X: Any, y: Any, rate: float, epochs: int, size: int, shuffle: boo
         if order is None:
             batches = X[:whole].reshape(-1, size, X.shape[1]), y[:whole].reshape(-1, size)
             cut = functools.partial(jax.lax.dynamic_slice_in_dim, slice_size=size)
-            theta = jax.lax.fori_loop(0, len(batches[1]), lambda k, t: step(t, (cut(X, k * size), cut(y, k * size)))[0], theta)
+            theta = jax.lax.fori_loop(
+                0,
+                len(batches[1]),
+                lambda k, t: step(t, (cut(X, k * size), cut(y, k * size)))[0],
+                theta,
+            )
             rest = X[whole:], y[whole:]
         else:
             batches = order[:whole].reshape(-1, size)
@@ -86,7 +91,9 @@ def normal_equations(X: Any, y: Any) -> Any:
     """NumPy's quickest least squares: no copy, no centring and no checks."""
     ones, m = np.ones(len(X), X.dtype), len(X)
     mean, level = ones @ X / m, y.mean(axis=0)
-    coef = np.linalg.solve(X.T @ X - m * np.outer(mean, mean), (y.T @ X).T - m * np.multiply.outer(mean, level))
+    coef = np.linalg.solve(
+        X.T @ X - m * np.outer(mean, mean), (y.T @ X).T - m * np.multiply.outer(mean, level)
+    )
     return fitted(coef.T, level - mean @ coef)
 
 
@@ -105,7 +112,9 @@ def exact_solvers(X: Any, y: Any) -> dict[str, Any]:
 
 def on_scaled(estimator: Any, X: Any, y: Any) -> Any:
     """Fit after a ``StandardScaler``, and return the model in X's own units."""
-    scaler, model = make_pipeline(StandardScaler(with_mean=not sparse.issparse(X)), estimator).fit(X, y)
+    scaler, model = make_pipeline(StandardScaler(with_mean=not sparse.issparse(X)), estimator).fit(
+        X, y
+    )
     coef = model.coef_ / scaler.scale_
     return fitted(coef, model.intercept_ - scaler.mean_ @ coef * scaler.with_mean)
 
@@ -115,7 +124,9 @@ def lasso_solvers(X: Any, y: Any, alpha: float, l1_ratio: float) -> dict[str, An
     calls, shared = {}, {"alpha": alpha, "l1_ratio": l1_ratio}
     for tol in 1e-4, 1e-6:
         for precompute in [False] if sparse.issparse(X) else [False, True]:
-            model = linear_model.ElasticNet(**shared, tol=tol, precompute=precompute, max_iter=10**4)
+            model = linear_model.ElasticNet(
+                **shared, tol=tol, precompute=precompute, max_iter=10**4
+            )
             calls[f"ElasticNet{' precompute' * precompute} tol={tol:g}"] = model
         if skglm := optional("skglm"):
             calls[f"skglm tol={tol * 100:g}"] = skglm.ElasticNet(**shared, tol=tol * 100)
@@ -126,10 +137,16 @@ def lasso_solvers(X: Any, y: Any, alpha: float, l1_ratio: float) -> dict[str, An
 
 def huber_solvers(X: Any, y: Any, epsilon: float) -> dict[str, Any]:
     """Huber fits. They need scaled columns to converge at all."""
-    models = {"HuberRegressor": linear_model.HuberRegressor(epsilon=1.345, alpha=0.0, max_iter=1000)}
+    models = {
+        "HuberRegressor": linear_model.HuberRegressor(epsilon=1.345, alpha=0.0, max_iter=1000)
+    }
     if skglm := optional("skglm"):
         for tol in 1e-4, 1e-6:
-            parts = skglm.datafits.Huber(epsilon), skglm.penalties.L1(0.0), skglm.solvers.AndersonCD(tol=tol)
+            parts = (
+                skglm.datafits.Huber(epsilon),
+                skglm.penalties.L1(0.0),
+                skglm.solvers.AndersonCD(tol=tol),
+            )
             models[f"skglm tol={tol:g}"] = skglm.GeneralizedLinearEstimator(*parts)
     return {name: functools.partial(on_scaled, model, X, y) for name, model in models.items()}
 
@@ -138,22 +155,32 @@ def quantile_solvers(X: Any, y: Any, quantile: float) -> dict[str, Any]:
     """Quantile fits. The linear program is left out where it would take hours."""
     calls = {}
     if len(y) <= 5000:
-        calls["QuantileRegressor"] = lambda: linear_model.QuantileRegressor(quantile=quantile, alpha=0).fit(X, y)
+        calls["QuantileRegressor"] = lambda: linear_model.QuantileRegressor(
+            quantile=quantile, alpha=0
+        ).fit(X, y)
     if statsmodels := optional("statsmodels.api"):
 
         def irls():
-            theta = statsmodels.QuantReg(y, np.c_[np.ones(len(y)), X]).fit(quantile, p_tol=1e-3).params
+            theta = (
+                statsmodels.QuantReg(y, np.c_[np.ones(len(y)), X]).fit(quantile, p_tol=1e-3).params
+            )
             return fitted(theta[1:], theta[0])
 
         calls["statsmodels QuantReg"] = irls
     return calls
 
 
-def objective(X: Any, y: Any, loss="squared_error", l1=0.0, l2=0.0, epsilon=0.1, quantile=0.5, weights=None):
+def objective(
+    X: Any, y: Any, loss="squared_error", l1=0.0, l2=0.0, epsilon=0.1, quantile=0.5, weights=None
+):
     """The function that scores a fitted model, in NumPy alone."""
 
     def score(model):
-        coef, intercept = (model.theta[1:], model.theta[0]) if hasattr(model, "theta") else (model.coef_, model.intercept_)
+        coef, intercept = (
+            (model.theta[1:], model.theta[0])
+            if hasattr(model, "theta")
+            else (model.coef_, model.intercept_)
+        )
         coef = np.asarray(coef, float)
         r = np.asarray(X @ coef.T) + intercept - y
         beyond = np.maximum(abs(r) - epsilon, 0)

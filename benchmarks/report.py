@@ -12,18 +12,26 @@ from benchmarks import peers
 from benchmarks.race import OURS, Outcome
 
 HEAD = "| Case | fastgd | Fastest peer | Its time | Ratio (range) | Other peers |\n|---|--:|---|--:|--:|---|"
-PACKAGES = "numpy numba scikit-learn jax scikit-learn-intelex glum skglm statsmodels pyarrow dask dask-ml"
+PACKAGES = (
+    "numpy numba scikit-learn jax scikit-learn-intelex glum skglm statsmodels pyarrow dask dask-ml"
+)
 
 
 def machine() -> str:
     """The hardware, versions and threads of this run."""
     cpu, info = platform.processor(), Path("/proc/cpuinfo")
     if info.exists() and "model name" in (text := info.read_text()):
-        cpu = text.split("model name")[1].split("\n")[0].strip("\t :") + " with AVX-512" * ("avx512f" in text)
+        cpu = text.split("model name")[1].split("\n")[0].strip("\t :") + " with AVX-512" * (
+            "avx512f" in text
+        )
     installed = {d.name.lower(): d.version for d in importlib.metadata.distributions()}
-    versions = ", ".join(f"{name} {installed[name]}" for name in PACKAGES.split() if name in installed)
+    versions = ", ".join(
+        f"{name} {installed[name]}" for name in PACKAGES.split() if name in installed
+    )
     pools = threadpoolctl.ThreadpoolController().select(user_api="blas").info()
-    blas = ", ".join(sorted({f"{p['internal_api']} {p.get('architecture', '')}".strip() for p in pools}))
+    blas = ", ".join(
+        sorted({f"{p['internal_api']} {p.get('architecture', '')}".strip() for p in pools})
+    )
     return (
         f"Measured on {datetime.date.today()}: {cpu}, {peers.THREADS} threads, {platform.system()}, "
         f"Python {platform.python_version()}, {versions}; BLAS: {blas}."
@@ -32,7 +40,9 @@ def machine() -> str:
 
 def duration(seconds: float) -> str:
     """Three figures, in a fitting unit."""
-    unit, name = (1, "s") if seconds >= 0.9995 else (1e-3, "ms") if seconds >= 9.995e-4 else (1e-6, "µs")
+    unit, name = (
+        (1, "s") if seconds >= 0.9995 else (1e-3, "ms") if seconds >= 9.995e-4 else (1e-6, "µs")
+    )
     return f"{seconds / unit:.3g} {name}"
 
 
@@ -56,8 +66,14 @@ def row(outcome: Outcome) -> str:
         middle = statistics.median(ratios)
         verdict = f"{times(middle)}x ({times(min(ratios))} to {times(max(ratios))})"
         verdict = f"**{verdict}, slower**" if middle < 1 else verdict
-    others = "; ".join(f"{name} {cell(name)}" for name in {**outcome.seconds, **outcome.failed} if name not in (OURS, rival))
-    others = "; ".join(filter(None, [others, outcome.floor and f"bare read {duration(outcome.floor)}"]))
+    others = "; ".join(
+        f"{name} {cell(name)}"
+        for name in {**outcome.seconds, **outcome.failed}
+        if name not in (OURS, rival)
+    )
+    others = "; ".join(
+        filter(None, [others, outcome.floor and f"bare read {duration(outcome.floor)}"])
+    )
     cells = outcome.label, cell(OURS), rival or "", cell(rival) if rival else "", verdict, others
     return f"| {' | '.join(cells)} |"
 
@@ -71,9 +87,16 @@ def verdict(outcomes: list[Outcome], mean: float, least: float) -> str:
     """The geometric mean and the lowest ratio, each beside its target."""
     ratios, parts = medians(outcomes), []
     if ratios and (mean or least):
-        figures = ("Geometric mean", statistics.geometric_mean(ratios), mean), ("Lowest", min(ratios), least)
+        figures = (
+            ("Geometric mean", statistics.geometric_mean(ratios), mean),
+            ("Lowest", min(ratios), least),
+        )
         for name, figure, target in figures:
-            aim = f" (target {times(target)}x: {'met' if figure >= target else '**missed**'})" if target else ""
+            aim = (
+                f" (target {times(target)}x: {'met' if figure >= target else '**missed**'})"
+                if target
+                else ""
+            )
             parts.append(f"{name} {times(figure)}x{aim}.")
     if any(OURS in outcome.failed for outcome in outcomes):
         parts.append("**fastgd failed a case.**")
@@ -88,9 +111,19 @@ def chart(groups: dict[str, list[Outcome]], path: Path) -> None:
     ax = figure.subplots()
     for k, outcomes in enumerate(groups.values()):
         ratios = medians(outcomes)
-        ax.scatter(ratios, [k] * len(ratios), c=["#1f77b4" if r >= 1 else "#d62728" for r in ratios], alpha=0.7, zorder=3)
+        ax.scatter(
+            ratios,
+            [k] * len(ratios),
+            c=["#1f77b4" if r >= 1 else "#d62728" for r in ratios],
+            alpha=0.7,
+            zorder=3,
+        )
     ax.axvline(1, color="black", linewidth=1)
-    ax.set(xscale="log", xlabel="times faster than the fastest peer (a dot for each case)", ylim=(len(groups) - 0.4, -0.6))
+    ax.set(
+        xscale="log",
+        xlabel="times faster than the fastest peer (a dot for each case)",
+        ylim=(len(groups) - 0.4, -0.6),
+    )
     ax.set_yticks(range(len(groups)), groups, fontsize=8)
     ax.set_xticks([0.5, 1, 2, 5, 10, 20, 50, 100], ["0.5", "1", "2", "5", "10", "20", "50", "100"])
     ax.grid(alpha=0.25)

@@ -27,8 +27,13 @@ def load(name: str) -> tuple[Any, Any]:
     if name == "cpusmall":
         return load_svmlight_file(data / "cpusmall.libsvm")
     if name.startswith("flights"):
-        frame = pd.read_parquet(data / "flights.parquet").dropna(subset=[*FLIGHT_COLUMNS, "arr_delay"])
-        X, y = np.array(frame[FLIGHT_COLUMNS], float, order="C"), np.array(frame["arr_delay"], float)
+        frame = pd.read_parquet(data / "flights.parquet").dropna(
+            subset=[*FLIGHT_COLUMNS, "arr_delay"]
+        )
+        X, y = (
+            np.array(frame[FLIGHT_COLUMNS], float, order="C"),
+            np.array(frame["arr_delay"], float),
+        )
         if name == "flights":
             return X, y
         dummies = pd.get_dummies(frame[["carrier", "origin", "dest"]], sparse=True, dtype=float)

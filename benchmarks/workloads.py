@@ -23,8 +23,17 @@ class Workload(NamedTuple):
     entries: int = 0
 
     def __str__(self) -> str:
-        sizes = (f"{n // 10**6}M" if n % 10**6 == 0 else f"{n // 1000}k" if n % 1000 == 0 and n > 9999 else f"{n:,}" for n in self[1:3])
-        notes = [self.dtype] * (self.dtype != "float64") + [f"{self.entries} a row"] * bool(self.entries)
+        sizes = (
+            f"{n // 10**6}M"
+            if n % 10**6 == 0
+            else f"{n // 1000}k"
+            if n % 1000 == 0 and n > 9999
+            else f"{n:,}"
+            for n in self[1:3]
+        )
+        notes = [self.dtype] * (self.dtype != "float64") + [f"{self.entries} a row"] * bool(
+            self.entries
+        )
         return " ".join([" x ".join(sizes), *notes])
 
     @functools.lru_cache(maxsize=1)  # noqa: B019  (keeps one table, on purpose)
@@ -57,7 +66,10 @@ class Workload(NamedTuple):
         return self._replace(rows=max(int(self.rows * share), min(self.rows, 5000)))
 
 
-EPOCHS = [Workload("normal", *shape) for shape in [(8 * 10**6, 1), (4 * 10**6, 10), (500_000, 100), (50_000, 1000)]]
+EPOCHS = [
+    Workload("normal", *shape)
+    for shape in [(8 * 10**6, 1), (4 * 10**6, 10), (500_000, 100), (50_000, 1000)]
+]
 FITS = [Workload("raw", *shape) for shape in [(4 * 10**6, 10), (10**6, 100), (100_000, 1000)]]
 ROBUST = [Workload("raw", 200_000, 50), Workload("raw", 10**6, 100)]
 SPARSE = Workload("sparse", 500_000, 100_000, entries=40)

@@ -207,7 +207,9 @@ def _read(X: Any, y: Any, n_jobs: int | None) -> Table:
     else:
         table = Table.read(X, y, None, n_jobs, allow_flat=True).require_rows()
     if table.n_targets != 1:
-        raise ValueError(f"y must be one column, but has {table.n_targets}. GDRegressor fits several.")
+        raise ValueError(
+            f"y must be one column, but has {table.n_targets}. GDRegressor fits several."
+        )
     return table
 
 
@@ -228,7 +230,9 @@ def _as_thetas(theta: Any, name: str, d: int) -> tuple[Floats, bool]:
 
 def _published(thetas: Floats, center: Floats) -> Floats:
     """The solvers' thetas with the intercept first, for uncentred columns."""
-    intercept = thetas[..., -1:] - thetas[..., :-1] @ center[:, None] if center.any() else thetas[..., -1:]
+    intercept = (
+        thetas[..., -1:] - thetas[..., :-1] @ center[:, None] if center.any() else thetas[..., -1:]
+    )
     return np.concatenate([intercept, thetas[..., :-1]], axis=-1)
 
 
@@ -257,7 +261,11 @@ def _descend(
     parameters.check_choice("reduction", reduction, ["mean", "sum"])
     parameters.check_choice("update", update, ["simultaneous", "sequential"])
     parameters.check_choice("backend", backend, ["numba", "literal", "python", "numpy"])
-    for name, flag in ("shuffle", shuffle), ("standardize", standardize), ("record_path", record_path):
+    for name, flag in (
+        ("shuffle", shuffle),
+        ("standardize", standardize),
+        ("record_path", record_path),
+    ):
         parameters.check_flag(name, flag)
     parameters.check_n_jobs(n_jobs)
     generator = parameters.as_generator(random_state)
@@ -271,8 +279,12 @@ def _descend(
         raise ValueError(f"theta0 must be one vector, but is a stack of {len(starts)}.")
 
     size, sequential, theta = int(min(batch_size, m)), update == "sequential", starts[0]
-    shortcut = backend == "numba" and size == m and backends.prefers_moments(table, max_iter, sequential)
-    if not isinstance(table, Table) and (backend != "numba" or size < m or (sequential and not shortcut)):
+    shortcut = (
+        backend == "numba" and size == m and backends.prefers_moments(table, max_iter, sequential)
+    )
+    if not isinstance(table, Table) and (
+        backend != "numba" or size < m or (sequential and not shortcut)
+    ):
         raise ValueError('X is on a GPU, where only batch descent with backend="numba" runs.')
     per_mean = m if reduction == "sum" else 1  # the sum rule is the mean rule at m times the rate
 

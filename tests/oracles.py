@@ -25,7 +25,11 @@ def least_squares(X, y, weights=None, l2=0.0, intercept=True):
     A = np.vstack([np.sqrt(w)[:, None] * (X - mean) / scale, np.diag(np.sqrt(l2) / scale)])
     b = np.append(np.sqrt(w) * (y - level), np.zeros(X.shape[1]))
     solution = np.linalg.lstsq(A, b, rcond=1e-12)[0]
-    return solution / scale, level - mean @ (solution / scale), 0.5 * np.sum((A @ solution - b) ** 2)
+    return (
+        solution / scale,
+        level - mean @ (solution / scale),
+        0.5 * np.sum((A @ solution - b) ** 2),
+    )
 
 
 def losses(r, loss, epsilon, quantile):
@@ -69,7 +73,9 @@ def optimum(model, X, y, weights=None):
         over, under, tube = (1 - q, q, 0.0) if model.loss == "quantile" else (1, 1, epsilon)
         rows = sparse.bmat([[over * A, -sparse.eye(m)], [-under * A, -sparse.eye(m)]])
         limits = np.append(over * (y + tube), under * (tube - y))
-        return optimize.linprog(np.append(linear, w), rows, limits, bounds=bounds + [(0, None)] * m).fun
+        return optimize.linprog(
+            np.append(linear, w), rows, limits, bounds=bounds + [(0, None)] * m
+        ).fun
 
     def value(v):
         r, coef = A @ v - y, (v[:d] - v[d:-1]) / scale

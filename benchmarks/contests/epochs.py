@@ -32,7 +32,10 @@ def streaming(*arguments, **options):
 def batch_floor(share):
     """How close the gradient kernel is to the speed of memory."""
     for workload, X, y, _ in shapes(share):
-        calls = {OURS: partial(streaming, X, y, 0.1, 10), "bare read": partial(peers.bare_read, [X, y], 10)}
+        calls = {
+            OURS: partial(streaming, X, y, 0.1, 10),
+            "bare read": partial(peers.bare_read, [X, y], 10),
+        }
         yield Contest(str(workload), calls, epochs=10)
 
 
@@ -59,13 +62,30 @@ def batch_on_moments(share):
 
 def _stochastic(share, shuffle):
     for workload, X, y, rate in shapes(share):
-        theirs = SGDRegressor(penalty=None, learning_rate="constant", eta0=rate, shuffle=shuffle, max_iter=EPOCHS, tol=None)
+        theirs = SGDRegressor(
+            penalty=None,
+            learning_rate="constant",
+            eta0=rate,
+            shuffle=shuffle,
+            max_iter=EPOCHS,
+            tol=None,
+        )
         calls = {
-            OURS: partial(fastgd.stochastic_gradient_descent, X, y, rate, EPOCHS, shuffle=shuffle, random_state=0),
+            OURS: partial(
+                fastgd.stochastic_gradient_descent,
+                X,
+                y,
+                rate,
+                EPOCHS,
+                shuffle=shuffle,
+                random_state=0,
+            ),
             "scikit-learn": partial(theirs.fit, X, y),
         }
         # Different shuffles end at different points of the same noise.
-        yield Contest(str(workload), calls, peers.objective(X, y), 0.1 if shuffle else 1e-9, epochs=EPOCHS)
+        yield Contest(
+            str(workload), calls, peers.objective(X, y), 0.1 if shuffle else 1e-9, epochs=EPOCHS
+        )
 
 
 @group("SGD epoch, in order, against scikit-learn", mean=4, least=3, quick=True)
@@ -85,7 +105,16 @@ def minibatch(share):
     """Three batch sizes, in order and shuffled."""
     for workload, X, y, rate in shapes(share):
         for size, shuffle in itertools.product([32, 256, 4096], [False, True]):
-            run = partial(fastgd.minibatch_gradient_descent, X, y, rate, 2, batch_size=size, shuffle=shuffle, random_state=0)
+            run = partial(
+                fastgd.minibatch_gradient_descent,
+                X,
+                y,
+                rate,
+                2,
+                batch_size=size,
+                shuffle=shuffle,
+                random_state=0,
+            )
             calls = {OURS: run, "NumPy": partial(run, backend="numpy")}
             if peers.optional("jax"):
                 calls["JAX"] = peers.jax_epochs(X, y, rate, 2, size, shuffle)
@@ -98,7 +127,9 @@ def threads(share):
     """The aim is 1.7 on two cores, or as far as the bare read goes."""
     for workload, X, y, rate in shapes(share):
         read = partial(peers.bare_read, [X, y], EPOCHS)
-        yield Contest(f"{workload}, bare read", {OURS: read, "one thread": partial(read, 1)}, epochs=EPOCHS)
+        yield Contest(
+            f"{workload}, bare read", {OURS: read, "one thread": partial(read, 1)}, epochs=EPOCHS
+        )
         runs = {
             "4096": partial(fastgd.minibatch_gradient_descent, X, y, rate, EPOCHS, batch_size=4096),
             "batch": partial(streaming, X, y, rate, EPOCHS),
@@ -112,10 +143,17 @@ def threads(share):
 def literal(share):
     """The same source, with and without Numba."""
     X, y = workloads.SMALL.make()
-    for method, update in [("batch", "simultaneous"), ("stochastic", "sequential"), ("minibatch", "simultaneous")]:
+    for method, update in [
+        ("batch", "simultaneous"),
+        ("stochastic", "sequential"),
+        ("minibatch", "simultaneous"),
+    ]:
         function = getattr(fastgd, f"{method}_gradient_descent")
         run = partial(function, X, y, 0.001, 50 if method == "stochastic" else 200, update=update)
-        calls = {OURS: partial(run, backend="literal"), "pure Python": partial(run, backend="python")}
+        calls = {
+            OURS: partial(run, backend="literal"),
+            "pure Python": partial(run, backend="python"),
+        }
         yield Contest(f"{workloads.SMALL}, {method}", calls, peers.objective(X, y))
 
 
@@ -125,4 +163,6 @@ def classroom(share):
     X, y = make_regression(n_samples=200, n_features=1, n_informative=1, noise=50, random_state=0)
     for update in "simultaneous", "sequential":
         run = partial(fastgd.stochastic_gradient_descent, X, y, 0.01, update=update)
-        yield Contest(update, {OURS: run, "NumPy": partial(run, backend="numpy")}, peers.objective(X, y))
+        yield Contest(
+            update, {OURS: run, "NumPy": partial(run, backend="numpy")}, peers.objective(X, y)
+        )

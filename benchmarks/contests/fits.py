@@ -33,7 +33,9 @@ def least_squares(share):
 def least_squares_by_sgd(share):
     """The peer is given 20 epochs at most, and counts however far off it ends."""
     for label, X, y in tables_of(workloads.FITS, share):
-        theirs = partial(peers.on_scaled, linear_model.SGDRegressor(max_iter=20, random_state=0), X, y)
+        theirs = partial(
+            peers.on_scaled, linear_model.SGDRegressor(max_iter=20, random_state=0), X, y
+        )
         calls = {OURS: partial(GDRegressor().fit, X, y), "scikit-learn": theirs}
         yield Contest(label, calls, peers.objective(X, y), lenient=("scikit-learn",))
 
@@ -44,9 +46,15 @@ def sparse_ridge(share):
     for label, X, y in tables_of([workloads.SPARSE], share, ["flights-onehot"]):
         calls = {OURS: partial(GDRegressor(alpha=1 / len(y)).fit, X, y)}
         # Each is about as loose as still reaches 1e-9.
-        tolerances = [("sparse_cg", 1e-9), ("lsqr", 1e-12)] if "flights" in label else [("sparse_cg", 1e-7), ("lsqr", 1e-8)]
+        tolerances = (
+            [("sparse_cg", 1e-9), ("lsqr", 1e-12)]
+            if "flights" in label
+            else [("sparse_cg", 1e-7), ("lsqr", 1e-8)]
+        )
         for solver, tol in tolerances:
-            calls[f"Ridge {solver} tol={tol:g}"] = partial(linear_model.Ridge(solver=solver, tol=tol).fit, X, y)
+            calls[f"Ridge {solver} tol={tol:g}"] = partial(
+                linear_model.Ridge(solver=solver, tol=tol).fit, X, y
+            )
         yield Contest(label, calls, peers.objective(X, y, l2=1 / len(y)))
 
 
@@ -55,7 +63,10 @@ def polynomial(share):
     """The aim for memory is a tenth."""
     for label, X, y in tables_of([workloads.CUBIC], share):
         theirs = make_pipeline(PolynomialFeatures(3, include_bias=False), linear_model.Ridge(0.0))
-        calls = {OURS: partial(GDRegressor(degree=3).fit, X, y), "scikit-learn": partial(theirs.fit, X, y)}
+        calls = {
+            OURS: partial(GDRegressor(degree=3).fit, X, y),
+            "scikit-learn": partial(theirs.fit, X, y),
+        }
         yield Contest(label, calls, lambda model, X=X, y=y: np.mean((model.predict(X) - y) ** 2))
         ours, peer = (peak_bytes(call) / 1e6 for call in calls.values())
         yield f"Peak memory: {ours:,.1f} MB against {peer:,.0f} MB."
@@ -65,7 +76,10 @@ def polynomial(share):
 def tiny(share):
     """Nearly all of it is overhead."""
     for label, X, y in tables_of([workloads.TINY], share):
-        calls = {OURS: partial(GDRegressor().fit, X, y), "LinearRegression": partial(linear_model.LinearRegression().fit, X, y)}
+        calls = {
+            OURS: partial(GDRegressor().fit, X, y),
+            "LinearRegression": partial(linear_model.LinearRegression().fit, X, y),
+        }
         yield Contest(label, calls, peers.objective(X, y))
 
 
@@ -128,7 +142,10 @@ def huber(share):
 
 def quantile_contest(label, X, y):
     """The 0.9 quantile."""
-    calls = {OURS: partial(GDRegressor("quantile", quantile=0.9).fit, X, y), **peers.quantile_solvers(X, y, 0.9)}
+    calls = {
+        OURS: partial(GDRegressor("quantile", quantile=0.9).fit, X, y),
+        **peers.quantile_solvers(X, y, 0.9),
+    }
     return Contest(label, calls, peers.objective(X, y, "quantile", quantile=0.9), 1e-4)
 
 

@@ -1,8 +1,10 @@
 """Streams and Dask. Files are made in a temporary folder, which is then removed."""
 
+import os
 import tempfile
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from sklearn import linear_model
@@ -60,9 +62,14 @@ def stream(share):
             return peers.fitted(coef, model.intercept_ - scaler.mean_ @ coef)
 
         X, y = (np.concatenate(parts) for parts in zip(*chunks(), strict=True))
-        calls, loss = {OURS: partial(fastgd.GDRegressor().fit_stream, chunks), "scikit-learn": loop}, peers.objective(X, y)
+        calls, loss = (
+            {OURS: partial(fastgd.GDRegressor().fit_stream, chunks), "scikit-learn": loop},
+            peers.objective(X, y),
+        )
         label = str(CHUNK._replace(rows=len(y)))
-        yield Contest(label, calls, loss, lenient=("scikit-learn",), lowest=loss(peers.normal_equations(X, y)))
+        yield Contest(
+            label, calls, loss, lenient=("scikit-learn",), lowest=loss(peers.normal_equations(X, y))
+        )
 
 
 @group("A fit over Parquet, against PyArrow merely reading it", least=1 / 1.25)
@@ -82,7 +89,10 @@ def parquet(share):
             for _ in pyarrow.dataset.dataset(folder).to_batches():
                 pass
 
-        calls = {OURS: lambda: fastgd.GDRegressor().fit_stream(fastgd.scan(folder, "y")), "PyArrow": read}
+        calls = {
+            OURS: lambda: fastgd.GDRegressor().fit_stream(fastgd.scan(folder, "y")),
+            "PyArrow": read,
+        }
         loss = peers.objective(X, y)
         yield Contest(str(workload), calls, loss, lowest=loss(peers.normal_equations(X, y)))
 
@@ -95,12 +105,16 @@ def dask(share):
 
     workload = Workload("raw", 2 * 10**6, 50).scaled(share)
     X, y = workload.make()
-    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    # Starting workers sets OMP_NUM_THREADS=1 in this process too, which later groups would obey.
+    with mock.patch.dict(os.environ), Client(n_workers=2, **options) as client:
 
         def spread(array):
             parts = np.array_split(array, 16)
             futures = zip(client.scatter(parts), parts, strict=True)
-            return da.concatenate([da.from_delayed(f, p.shape, p.dtype) for f, p in futures]).persist()
+            return da.concatenate(
+                [da.from_delayed(f, p.shape, p.dtype) for f, p in futures]
+            ).persist()
 
         dX, dy, with_ones = spread(X), spread(y), spread(np.c_[np.ones(len(y)), X])
 
@@ -110,5 +124,7 @@ def dask(share):
 
         calls = {OURS: partial(fastgd.GDRegressor().fit, dX, dy), "dask lstsq": lstsq}
         if dask_ml := peers.optional("dask_ml.linear_model"):
-            calls["dask-ml"] = partial(dask_ml.LinearRegression(C=1e12, solver="newton").fit, dX, dy)
+            calls["dask-ml"] = partial(
+                dask_ml.LinearRegression(C=1e12, solver="newton").fit, dX, dy
+            )
         yield Contest(str(workload), calls, peers.objective(X, y))

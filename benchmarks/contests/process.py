@@ -30,7 +30,9 @@ def run_python(code, *arguments, **variables):
     """What a fresh interpreter prints."""
     environment = {**os.environ, **variables, "PYTHONDONTWRITEBYTECODE": ""}
     command = [sys.executable, "-c", code, *arguments]
-    return subprocess.run(command, env=environment, check=True, capture_output=True, text=True).stdout
+    return subprocess.run(
+        command, env=environment, check=True, capture_output=True, text=True
+    ).stdout
 
 
 @group("Start-up")
@@ -51,14 +53,23 @@ def busy(share):
     runs = {
         "GDRegressor": lambda n_jobs: fastgd.GDRegressor("huber", n_jobs=n_jobs).fit(X, y),
         "SGDRegressor": lambda n_jobs: fastgd.SGDRegressor(random_state=0, n_jobs=n_jobs).fit(X, y),
-        "batches of 4096": lambda n_jobs: fastgd.minibatch_gradient_descent(X, y, 0.01, 10, batch_size=4096, n_jobs=n_jobs),
+        "batches of 4096": lambda n_jobs: fastgd.minibatch_gradient_descent(
+            X, y, 0.01, 10, batch_size=4096, n_jobs=n_jobs
+        ),
     }
     with contextlib.ExitStack() as stack:
         for _ in range(peers.THREADS):
-            spinner = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
+            spinner = stack.enter_context(
+                subprocess.Popen([sys.executable, "-c", "while True: pass"])
+            )
             stack.callback(spinner.kill)
         for name, run in runs.items():
-            yield Contest(name, {OURS: partial(run, -1), "n_jobs=1": partial(run, 1)}, peers.objective(X, y), 0.0)
+            yield Contest(
+                name,
+                {OURS: partial(run, -1), "n_jobs=1": partial(run, 1)},
+                peers.objective(X, y),
+                0.0,
+            )
 
 
 @group("With a progress bar, against without", least=0.98)
@@ -71,8 +82,12 @@ def progress(share):
             return run(True)
 
     runs = {
-        "function": lambda verbose: fastgd.stochastic_gradient_descent(X, y, 0.001, 100, verbose=verbose),
-        "estimator": lambda verbose: fastgd.SGDRegressor(max_iter=50, tol=None, verbose=verbose).fit(X, y),
+        "function": lambda verbose: fastgd.stochastic_gradient_descent(
+            X, y, 0.001, 100, verbose=verbose
+        ),
+        "estimator": lambda verbose: fastgd.SGDRegressor(
+            max_iter=50, tol=None, verbose=verbose
+        ).fit(X, y),
     }
     for name, run in runs.items():
         yield Contest(name, {OURS: partial(shown, run), "silent": partial(run, False)})

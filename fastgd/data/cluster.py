@@ -59,7 +59,9 @@ def _matching(X: Any, count: int, other: Any, name: str) -> list[Any]:
 def _read(X: Any, y: Any, weights: Any, n_jobs: int | None) -> Table:
     for name, other in ("y", y), ("sample_weight", weights):
         indexed = hasattr(X, "iloc") and hasattr(other, "iloc")
-        if other is not None and (other.shape[0] != X.shape[0] or (indexed and not X.index.equals(other.index))):
+        if other is not None and (
+            other.shape[0] != X.shape[0] or (indexed and not X.index.equals(other.index))
+        ):
             raise ValueError(f"{name} is misaligned with X: a pair of blocks hold different rows.")
     return Table.read(X, y, weights, n_jobs)
 
@@ -88,7 +90,9 @@ class Cluster(Blocks):
         self.flat = np.ndim(y) == 1 if not is_dask(y) else y.ndim == 1
         self.n_targets = 1 if self.flat else int(np.shape(y)[1] if not is_dask(y) else y.shape[1])
         blocks = _blocks(X)
-        others = (_matching(X, len(blocks), *pair) for pair in ((y, "y"), (weights, "sample_weight")))
+        others = (
+            _matching(X, len(blocks), *pair) for pair in ((y, "y"), (weights, "sample_weight"))
+        )
         self.blocks = list(zip(blocks, *others, strict=True))
 
     def total(self, function: Callable[[Table], T]) -> T:
@@ -97,7 +101,9 @@ class Cluster(Blocks):
         shared = delayed(function, traverse=False)
         values = [delayed(_apply)(shared, *block) for block in self.blocks]
         while len(values) > 1:
-            values = [delayed(_add)(*values[k : k + _FAN_IN]) for k in range(0, len(values), _FAN_IN)]
+            values = [
+                delayed(_add)(*values[k : k + _FAN_IN]) for k in range(0, len(values), _FAN_IN)
+            ]
         total: T | None = values[0].compute()
         if total is None:
             raise ValueError("X has no rows (0 samples), and at least 1 is required.")
@@ -115,7 +121,9 @@ def map_rows(function: Callable[[Any], Any], X: Any, columns: tuple[int, ...]) -
     blocks, shared = _blocks(X), dask.delayed(function, traverse=False)
     sizes = _sizes(X) or [np.nan] * len(blocks)
     parts = [
-        arrays.from_delayed(dask.delayed(operator.call)(shared, block), (size, *columns), np.float64)
+        arrays.from_delayed(
+            dask.delayed(operator.call)(shared, block), (size, *columns), np.float64
+        )
         for block, size in zip(blocks, sizes, strict=True)
     ]
     return arrays.concatenate(parts, allow_unknown_chunksizes=True)

@@ -13,7 +13,11 @@ from fastgd.kernels.rows import Array, Columns, Dense, Sparse
 from fastgd.kernels.simd import Floats
 from fastgd.kernels.threads import MAX_PARTS, in_parallel
 
-_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
+# Each type that is read as plain rows compiles its own kernels, so only common ones are.
+FLOATS = frozenset(map(np.dtype, ["f8", "f4"]))
+_COMMON = FLOATS | frozenset(map(np.dtype, ["i8", "i4", "u1"]))
+_CODES = {np.dtype(kind).newbyteorder(): code + SWAPPED for code, kind in enumerate(KINDS)}
+_CODES |= {np.dtype(kind): code for code, kind in enumerate(KINDS)}
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,8 @@ def _frozen(array: Array) -> Array:
 
 def _numbers(values: Any, name: str, label: Any = None) -> Array:
     """An array of a type that kernels read, or an error that says what it holds."""
+    if type(values) is np.ndarray and values.dtype in _CODES:
+        return values
     if np.ma.is_masked(values):
         row, *column = np.argwhere(np.ma.getmaskarray(values))[0].tolist()
         raise ValueError(f"{place(name, row, *column)} is masked. Drop or fill masked cells first.")
@@ -57,7 +63,7 @@ def _numbers(values: Any, name: str, label: Any = None) -> Array:
     kind = array.dtype.kind
     if kind == "b":
         return array.view(np.uint8)
-    if array.dtype.str[1:] in KINDS:
+    if array.dtype in _CODES:
         return array
     if kind == "c":
         raise ValueError(f"Complex data not supported: {where} holds complex numbers.")
@@ -89,30 +95,35 @@ def _as_frame(X: Any) -> Any:
     return wrapped if isinstance(wrapped, nw.DataFrame) else None
 
 
-def _chunks(series: Any, name: str) -> list[Array]:
-    """A frame's column as NumPy views of its chunks."""
+def _chunks(column: Any, label: Any, name: str) -> list[Array]:
+    """A column of pandas, Polars or PyArrow as NumPy views of its chunks. Nulls become NaN."""
+    if hasattr(column, "get_chunks"):
+        parts = [
+            chunk.to_numpy()
+            for chunk in (column.get_chunks() if column.n_chunks() > 1 else [column])
+        ]
+    elif hasattr(column, "chunks") or hasattr(column.dtype, "pyarrow_dtype"):
+        arrow = column if hasattr(column, "chunks") else column.array.__arrow_array__()
+        parts = [chunk.to_numpy(zero_copy_only=False) for chunk in arrow.chunks]
+    elif (isinstance(column.dtype, np.dtype) and column.dtype.kind != "O") or not column.hasnans:
+        parts = [column.to_numpy()]
+    else:
+        parts = [column.to_numpy(object, na_value=np.nan)]
+    return [_numbers(part, name, label) for part in parts if len(part)]
+
+
+def _columns(frame: Any, name: str) -> list[list[Array]]:
+    """The chunks of each column of a Narwhals frame."""
     import narwhals as nw
 
-    dtype, native = series.dtype, series.to_native()
-    if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)):
-        raise ValueError(
-            f"{name}, column {series.name!r} has the type {dtype}. Convert it to numbers first: "
-            "one-hot encode categories and text, and turn dates into counts."
-        )
-    if not isinstance(native.dtype if hasattr(native, "dtype") else None, np.dtype) or dtype == nw.Object:
-        if series.null_count():
-            row = int(series.is_null().arg_true()[0])
-            raise ValueError(f"{place(name, row, series.name)} is missing (null or NaN).")
-    if dtype in (nw.Decimal, nw.Int128):
-        parts = [series.cast(nw.Float64).to_numpy()]
-    elif series.implementation.is_polars():
-        parts = [chunk.to_numpy() for chunk in native.get_chunks()]
-    elif series.implementation.is_pyarrow() or hasattr(native.dtype, "pyarrow_dtype"):
-        arrow = native if series.implementation.is_pyarrow() else native.array.__arrow_array__()
-        parts = [chunk.to_numpy(zero_copy_only=False) for chunk in arrow.chunks]
-    else:
-        parts = [series.to_numpy()]
-    return [_numbers(part, name, series.name) for part in parts if len(part)]
+    native, schema = frame.to_native(), frame.schema
+    for label, dtype in schema.items():
+        if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)):
+            raise ValueError(
+                f"{name}, column {label!r} has the type {dtype}. Convert it to numbers first: "
+                "one-hot encode categories and text, and turn dates into counts."
+            )
+    return [_chunks(native[label], label, name) for label in schema]
 
 
 def _one_block(frame: Any) -> Array | None:
@@ -125,25 +136,29 @@ def _one_block(frame: Any) -> Array | None:
     return frame.to_native().to_numpy() if whole else None
 
 
-def _kind(dtype: np.dtype[Any]) -> int:
-    return KINDS.index(dtype.str[1:]) + (0 if dtype.isnative else SWAPPED)
-
-
 def _from_columns(columns: list[list[Array]]) -> Columns:
     chunks = []
     for column in columns:
         row = 0
         for part in column:
-            chunks.append((row, row + len(part), part.ctypes.data, part.strides[0], _kind(part.dtype)))
+            chunks.append(
+                (
+                    row,
+                    row + len(part),
+                    part.__array_interface__["data"][0],
+                    part.strides[0],
+                    _CODES[part.dtype],
+                )
+            )
             row += len(part)
     first = np.cumsum([0, *map(len, columns)], dtype=np.int64)
     return Columns(np.array(chunks, np.int64).reshape(-1, 5), first, len(columns))
 
 
 def as_dense(array: Array) -> Dense | None:
-    """A float matrix whose rows are each contiguous, as it lies. None for any other."""
+    """A matrix of a common type whose rows are each contiguous, as it lies. None for any other."""
     (m, d), flags = array.shape, array.flags
-    if array.dtype not in _FLOATS or not flags.aligned:
+    if array.dtype not in _COMMON or not flags.aligned:
         return None
     if flags.c_contiguous:
         return Dense(_frozen(array.reshape(-1)), d, d)
@@ -160,7 +175,7 @@ def _from_array(array: Array) -> Dense | Columns:
         return dense
     m, d = array.shape
     chunks = np.empty((d, 5), np.int64)
-    chunks[:] = 0, m, array.ctypes.data, array.strides[0], _kind(array.dtype)
+    chunks[:] = 0, m, array.ctypes.data, array.strides[0], _CODES[array.dtype]
     chunks[:, 2] += array.strides[1] * np.arange(d)
     return Columns(chunks, np.arange(d + 1, dtype=np.int64), d)
 
@@ -202,7 +217,9 @@ def check_shape(shape: tuple[int, ...], name: str) -> None:
             "reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row."
         )
     if shape[1] == 0:
-        raise ValueError(f"{name} has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
+        raise ValueError(
+            f"{name} has 0 feature(s) (shape={shape}) while a minimum of 1 is required."
+        )
 
 
 def check_targets(y: Any, n_rows: int) -> None:
@@ -222,7 +239,7 @@ def as_matrix(X: Any, n_jobs: int | None, *, name: str = "X", allow_flat: bool =
         labels = list(frame.columns)
         block = _one_block(frame)
         if block is None and labels:
-            columns = [_chunks(series, name) for series in frame.iter_columns()]
+            columns = _columns(frame, name)
             arrays = [part for column in columns for part in column]
             return Matrix(_from_columns(columns), len(frame), arrays, labels)
         X = np.empty((len(frame), 0)) if block is None else block
@@ -234,7 +251,9 @@ def as_matrix(X: Any, n_jobs: int | None, *, name: str = "X", allow_flat: bool =
     check_shape(array.shape, name)
     if is_sparse(array):
         return _from_sparse(array, name, n_jobs)
-    return Matrix(_from_array(array), len(array), [X if isinstance(X, np.memmap) else array], labels)
+    return Matrix(
+        _from_array(array), len(array), [X if isinstance(X, np.memmap) else array], labels
+    )
 
 
 def as_values(values: Any, name: str) -> Array:
@@ -244,7 +263,7 @@ def as_values(values: Any, name: str) -> Array:
     frame = _as_frame(values)
     if frame is None:
         return _numbers(values, name)
-    columns = [_chunks(series, name) or [np.empty(0)] for series in frame.iter_columns()]
+    columns = [parts or [np.empty(0)] for parts in _columns(frame, name)]
     joined = [parts[0] if len(parts) == 1 else np.concatenate(parts) for parts in columns]
     return np.column_stack(joined) if getattr(values, "shape", ())[1:] else joined[0]
 

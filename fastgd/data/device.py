@@ -25,7 +25,9 @@ _BLOCK_VALUES = 2**26  # of the float64 copies that matrix products are given
 def is_on_device(X: Any) -> bool:
     """Whether this is an array in a GPU's memory."""
     return type(X) is not np.ndarray and (
-        getattr(X, "is_cuda", False) is True or hasattr(type(X), "__cuda_array_interface__") and not hasattr(X, "is_cuda")
+        getattr(X, "is_cuda", False) is True
+        or hasattr(type(X), "__cuda_array_interface__")
+        and not hasattr(X, "is_cuda")
     )
 
 
@@ -77,7 +79,9 @@ class DeviceTable:
                 raise ValueError("X has no rows (0 samples), and at least 1 is required.")
             given = _cupy().empty(0) if weights is None else _as_cupy(weights, "sample_weight")
             if weights is not None and given.shape != (len(X),):
-                raise ValueError(f"sample_weight has the shape {given.shape}, but X has {len(X)} rows.")
+                raise ValueError(
+                    f"sample_weight has the shape {given.shape}, but X has {len(X)} rows."
+                )
             _check_cells(given, "sample_weight", low=0.0)
             return cls(X, y.reshape(len(y), -1), given.astype(np.float64, copy=False), y.ndim == 1)
 
@@ -137,7 +141,9 @@ class DeviceTable:
         if self.basis is None:
             return X
         cupy = _cupy()
-        return self.basis.expand((X - cupy.asarray(self.basis.shift)) * cupy.asarray(self.basis.scale), cupy)
+        return self.basis.expand(
+            (X - cupy.asarray(self.basis.shift)) * cupy.asarray(self.basis.scale), cupy
+        )
 
     def _ranges(self) -> Iterator[slice]:
         size = max(1, _BLOCK_VALUES // (self.width + self.n_targets + 1))
@@ -179,7 +185,9 @@ class DeviceTable:
             first = int((self.weights > 0).argmax()) if self.weights.size else 0
             origin = _cupy().asnumpy(self._columns(slice(first, first + 1), view))[0]
             origin = np.append(origin, _cupy().asnumpy(self.y[first])).astype(np.float64)
-            return surveyed(lambda at: self._sum_products(at, diagonal, bend, view), origin, self.check_values)
+            return surveyed(
+                lambda at: self._sum_products(at, diagonal, bend, view), origin, self.check_values
+            )
 
     def target_moments(self) -> Moments:
         """Diagonal moments that cover the targets, without reading X."""
@@ -193,7 +201,9 @@ class DeviceTable:
             return terms[:, cupy.asarray(view.columns)]
         return (terms - cupy.asarray(view.center)) @ cupy.asarray(view.combinations)
 
-    def _sum_products(self, origin: Floats, diagonal: bool, bend: Bend | None, view: View | None) -> Moments:
+    def _sum_products(
+        self, origin: Floats, diagonal: bool, bend: Bend | None, view: View | None
+    ) -> Moments:
         cupy, d, total = _cupy(), len(origin) - self.n_targets, 0.0
         start = cupy.asarray(origin)
         for rows in self._ranges():
@@ -207,13 +217,20 @@ class DeviceTable:
                 Z *= cupy.sqrt(weights)[:, None]
                 rest *= cupy.sqrt(weights)
             if diagonal:
-                parts = [rest[-1] @ Z, rest @ rest[-1]], [cupy.ones(len(Z)) @ (Z * Z), (rest * rest) @ cupy.ones(len(Z))]
+                parts = (
+                    [rest[-1] @ Z, rest @ rest[-1]],
+                    [cupy.ones(len(Z)) @ (Z * Z), (rest * rest) @ cupy.ones(len(Z))],
+                )
                 total += cupy.stack([cupy.concatenate(part) for part in parts])
             else:
                 across = cupy.stack([row @ Z for row in rest])
-                total += cupy.vstack([cupy.hstack([Z.T @ Z, across.T]), cupy.hstack([across, rest @ rest.T])])
+                total += cupy.vstack(
+                    [cupy.hstack([Z.T @ Z, across.T]), cupy.hstack([across, rest @ rest.T])]
+                )
         sums = np.ascontiguousarray(cupy.asnumpy(total))
-        return Moments.from_sums(sums, diagonal, origin, d, self.n_rows, None if view else self.basis)
+        return Moments.from_sums(
+            sums, diagonal, origin, d, self.n_rows, None if view else self.basis
+        )
 
     def _fitted(self, rows: slice, center: Floats, thetas: Floats) -> Any:
         cupy, terms = _cupy(), self._terms(self.X[rows])
@@ -233,7 +250,10 @@ class _Launcher:
         groups = BLOCK // self.shape.group
         blocks = int(np.clip(len(X) // (groups * self.shape.rows), *BLOCKS))
         self.numbers = cupy.empty(2 * X.shape[1] + 5)
-        self.sums, self.ones = cupy.empty((blocks * groups, X.shape[1] + SUMS)), cupy.ones(blocks * groups)
+        self.sums, self.ones = (
+            cupy.empty((blocks * groups, X.shape[1] + SUMS)),
+            cupy.ones(blocks * groups),
+        )
         with self.card:
             # On CuPy's stream, the kernel runs in order with whatever else is queued.
             self.grid = blocks, BLOCK, cuda.external_stream(cupy.cuda.get_current_stream().ptr)

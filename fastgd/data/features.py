@@ -107,7 +107,7 @@ class Features:
         thetas, center = pad(thetas, X.width + 1), pad_center(X, center)
         if isinstance(X, Sparse):
             thetas[:, X.width] -= thetas[:, : X.width] @ center[: X.width]
-        out, rows = np.empty((n_rows, len(thetas))), min(padded(n_rows), tile_rows(X))
+        out, rows = np.empty((len(thetas), n_rows)), min(padded(n_rows), tile_rows(X))
 
         def run(start: int, stop: int, faults: Floats) -> None:
             scratch = make_scratch(X, rows)
@@ -115,7 +115,7 @@ class Features:
 
         if any(over_parts(run, n_rows, self.row_work * len(thetas), (1,), self.n_jobs)):
             self.check_values()
-        return out
+        return out.T
 
     def check_values(self) -> None:
         """Raise for the first unusable value. Passes call this when a sum comes out not finite."""

@@ -31,7 +31,13 @@ class Moments:
 
     @classmethod
     def from_sums(
-        cls, sums: Floats, diagonal: bool, origin: Floats, width: int, n_rows: int, basis: Basis | None
+        cls,
+        sums: Floats,
+        diagonal: bool,
+        origin: Floats,
+        width: int,
+        n_rows: int,
+        basis: Basis | None,
     ) -> Self:
         """From what ``kernels.moments`` adds up, which is overwritten."""
         size = len(origin)
@@ -45,7 +51,9 @@ class Moments:
                 to_covariance(sums, weight or 1.0, offset)
                 covariance = sums[:size, :size]
                 variance = covariance.diagonal()
-            constant = (variance <= 1e-14 * offset * offset) & (offset != 0)  # only rounding is left
+            constant = (variance <= 1e-14 * offset * offset) & (
+                offset != 0
+            )  # only rounding is left
         if constant.any():
             covariance[constant] = covariance[..., constant] = 0.0
         return cls(weight, n_rows, width, origin, offset, covariance, basis)

@@ -11,7 +11,8 @@ from fastgd.kernels.rows import IN_ORDER, Columns, Dense
 from fastgd.kernels.shuffle import permute, preload, shuffle_windows
 from fastgd.kernels.simd import Indices
 
-_DISK_VALUES = 2**22  # a window of a memory-mapped table
+_DISK_BYTES = 2**28
+_DISK_VALUES = 2**22  # a window of a table that large
 
 
 class Piece(NamedTuple):
@@ -32,7 +33,9 @@ def permutations(n_rows: int, key: int, count: int, length: int | None = None) -
 
 def is_on_disk(table: Table) -> bool:
     """Whether the rows are memory-mapped, and too many to count on the page cache."""
-    return any(isinstance(a, np.memmap) and a.nbytes > 2**28 for a in table.features.matrix.arrays)
+    return any(
+        isinstance(a, np.memmap) and a.nbytes > _DISK_BYTES for a in table.features.matrix.arrays
+    )
 
 
 def _piece(table: Table, positions: Indices) -> Piece:
@@ -51,7 +54,9 @@ def window_rows(table: Table) -> int:
     return max(512, min(values // 8, values // table.width))
 
 
-def shuffled(table: Table, size: int, key: int, multiple: int = 1, alone: bool = False) -> Iterator[Piece]:
+def shuffled(
+    table: Table, size: int, key: int, multiple: int = 1, alone: bool = False
+) -> Iterator[Piece]:
     """Every row once, in windows that fit a cache, with each piece a multiple of ``multiple``.
 
     The table is cut into equal stretches. A window takes one short run of rows, at random, from

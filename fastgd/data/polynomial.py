@@ -143,7 +143,9 @@ class Basis:
         """This basis while it still suits such columns, and otherwise one that does."""
         spread = np.where(deviation > 0, deviation * self.scale, 1.0)
         near = np.abs(mean - self.shift) * self.scale < 0.5
-        return self if np.all(near & (spread > 0.5) & (spread < 2)) else self.around(mean, deviation)
+        return (
+            self if np.all(near & (spread > 0.5) & (spread < 2)) else self.around(mean, deviation)
+        )
 
     def _entries(self, shift: Floats | float, scale: Floats | float) -> tuple[Any, Any, Floats]:
         whole, kept, dropped, ways = self._tree.splits

@@ -36,7 +36,9 @@ class Scan:
     def _frames(self, columns: list[str]) -> Iterator[Any]:
         size = max(1024, _CHUNK_VALUES // len(columns))
         if nw.dependencies.is_polars_lazyframe(self.source):
-            yield from self.source.select(require("polars", "polars").selectors.by_name(columns)).collect_batches(chunk_size=size)
+            yield from self.source.select(
+                require("polars", "polars").selectors.by_name(columns)
+            ).collect_batches(chunk_size=size)
             return
         arrow = require("pyarrow", "arrow")
         for batch in self.source.to_batches(
@@ -71,7 +73,9 @@ class Scan:
             self.n_rows += len(frame)
             self.n_dropped += len(whole) - len(frame)
             if len(frame):
-                yield tuple(frame[part].to_native() for part in (self.features, self.target, *weights))
+                yield tuple(
+                    frame[part].to_native() for part in (self.features, self.target, *weights)
+                )
 
 
 def scan(
@@ -129,4 +133,6 @@ def scan(
             raise ValueError(f"The source has no column {name!r}. Its columns are {names}.")
     if not features or set(features) & set(targets):
         raise ValueError(f"features must name columns other than the target; got {features}.")
-    return Scan(source, target if isinstance(target, str) else targets, features, sample_weight, missing)
+    return Scan(
+        source, target if isinstance(target, str) else targets, features, sample_weight, missing
+    )

@@ -7,7 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastgd.data.containers import Matrix, as_dense, as_matrix, as_values, as_weights, check_targets
+from fastgd.data.containers import (
+    FLOATS,
+    Matrix,
+    as_dense,
+    as_matrix,
+    as_values,
+    as_weights,
+    check_targets,
+)
 from fastgd.data.features import BLOCK_VALUES, Features, check_finite
 from fastgd.data.moments import FAR, Moments, surveyed
 from fastgd.data.polynomial import Basis
@@ -33,16 +41,24 @@ class Table:
 
     @classmethod
     def read(
-        cls, X: Any, y: Any, weights: Any = None, n_jobs: int | None = 1, *, allow_flat: bool = False
+        cls,
+        X: Any,
+        y: Any,
+        weights: Any = None,
+        n_jobs: int | None = 1,
+        *,
+        allow_flat: bool = False,
     ) -> Self:
         """Check the shapes and types of the user's arguments. There may be no rows."""
         matrix = as_matrix(X, n_jobs, allow_flat=allow_flat)
         y = y if y is None else as_values(y, "y")
         check_targets(y, matrix.n_rows)
         targets = y[:, None] if y.ndim == 1 else y
-        if as_dense(targets) is None:
+        if targets.dtype not in FLOATS or as_dense(targets) is None:
             targets = np.require(targets, np.float64, "CA")
-        return cls(Features(matrix, None, n_jobs), targets, as_weights(weights, len(y)), y.ndim == 1)
+        return cls(
+            Features(matrix, None, n_jobs), targets, as_weights(weights, len(y)), y.ndim == 1
+        )
 
     def require_rows(self) -> Self:
         """Refuse a table with nothing to learn from."""
@@ -234,7 +250,9 @@ class Table:
             X = self.sparse_rows
             origin = np.append(np.zeros(d) if X.shift is None else X.shift, origin[d:])
             fixed = max(fixed, d)
-        found = surveyed(lambda at: self._sum_products(X, at, diagonal, bend), origin, self.check_values, fixed)
+        found = surveyed(
+            lambda at: self._sum_products(X, at, diagonal, bend), origin, self.check_values, fixed
+        )
         if bend is None and found.variance.min() < 1e-290:
             self._refuse_underflow(found)
         return found
@@ -274,7 +292,7 @@ class Table:
         if bend is not None:
             theta = _uncentered(X, bend.center, bend.theta[None])[0][0]
             at = moments.Curvature(theta, bend.target, bend.loss, bend.damping)
-        rows = min(padded(self.n_rows), tile_rows(X), 256) * 8 // np.dtype(dtype).itemsize
+        rows = min(padded(self.n_rows), tile_rows(X, not diagonal)) * 8 // np.dtype(dtype).itemsize
 
         def run(start: int, stop: int, out: Floats) -> None:
             scratch = make_scratch(X, rows, extra=self.n_targets + 1, dtype=dtype)
@@ -311,7 +329,9 @@ class Table:
     def copy_rows(self, start: int, stop: int, center: Floats | None = None) -> "Table":
         """A range of this table's rows as a dense table of terms, less ``center``."""
         block = self.features.take(self.rows, start, stop, center)
-        return self.with_terms(block, self.rows[start:stop] if self.rows.size else slice(start, stop))
+        return self.with_terms(
+            block, self.rows[start:stop] if self.rows.size else slice(start, stop)
+        )
 
     def with_terms(self, terms: Any, rows: Indices | slice) -> "Table":
         """A table of the given terms, with the targets and weights of these rows."""

@@ -23,7 +23,9 @@ def _blocks(table: "Table", view: View) -> Iterator[tuple[Any, Any]]:
     if isinstance(X, Sparse) and view.columns is not None:
         whole = features.matrix.arrays[1]
         count = 1 + int(table.n_rows * table.row_entries) // (8 * BLOCK_VALUES)
-        for rows in np.array_split(table.rows if table.rows.size else np.arange(table.n_rows), count):
+        for rows in np.array_split(
+            table.rows if table.rows.size else np.arange(table.n_rows), count
+        ):
             yield whole[rows][:, view.columns], rows
         return
     for start, stop in features.ranges(table.n_rows):

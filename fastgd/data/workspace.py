@@ -16,15 +16,16 @@ CALL_WORK = 2**26  # the most in one compiled call, which Ctrl-C has to wait for
 _TILE_VALUES = 2**20
 
 
-def tile_rows(X: Rows) -> int:
+def tile_rows(X: Rows, products: bool = False) -> int:
     """Rows to a tile, so that it is still in a near cache when it is read the second time."""
     if isinstance(X, Sparse):
         return 32
     if isinstance(X, Dense):
         return 256 if X.width <= 64 else 64 if X.width <= 512 else 32
     # Separate columns are separate streams from memory, and each needs a long run to be quick.
-    wanted = 512 if isinstance(X.source, Columns) else 256
-    return max(16, min(wanted, _TILE_VALUES // X.width // 32 * 32))
+    wanted = max(64, min(512, 2**16 // X.width)) if isinstance(X.source, Columns) else 256
+    wanted = 256 if products else wanted  # long enough to repay adding up each product's lanes
+    return max(16, min(wanted, _TILE_VALUES // X.width) // 32 * 32)
 
 
 def make_scratch(X: Rows, rows: int, *, extra: int = 0, dtype: Any = np.float64) -> Scratch:

@@ -114,7 +114,9 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):  # type:
         share = float({"l1": 1.0, "elasticnet": self.l1_ratio}.get(self.penalty or "", 0.0))
         epsilon = None if isinstance(self.epsilon, str) else float(self.epsilon)
         penalties = alpha * share, alpha * (1.0 - share)
-        return Objective(self.loss, epsilon, float(self.quantile), *penalties, bool(self.fit_intercept))
+        return Objective(
+            self.loss, epsilon, float(self.quantile), *penalties, bool(self.fit_intercept)
+        )
 
     def _basis(self, n_features: int, objective: Objective, movable: bool = True) -> Basis | None:
         if self.degree == 1:
@@ -132,23 +134,37 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):  # type:
     def _check_columns(self, X: Any, n_features: int, labels: list[Any] | None) -> None:
         """Require the columns of the fit. scikit-learn words the complaint."""
         mine = getattr(self, "feature_names_in_", None)
-        if n_features != self.n_features_in_ or _names(labels) != (None if mine is None else list(mine)):
+        if n_features != self.n_features_in_ or _names(labels) != (
+            None if mine is None else list(mine)
+        ):
             if _names(labels) is None:
                 X = SimpleNamespace(shape=(1, n_features), __array__=None)
-            validate_data(self, X._meta if cluster.is_dask(X) else X, skip_check_array=True, reset=False)
+            validate_data(
+                self, X._meta if cluster.is_dask(X) else X, skip_check_array=True, reset=False
+            )
 
     def _require_same_terms(self, basis: Basis | None, n_targets: int) -> None:
         """Refuse to go on from a model with other terms or targets."""
         mine, known = self._model.basis, len(self._model.thetas)
-        if (mine and (mine.degree, mine.interaction_only)) != (basis and (basis.degree, basis.interaction_only)):
-            raise ValueError("degree or interaction_only has changed since the last fit. Start anew.")
+        if (mine and (mine.degree, mine.interaction_only)) != (
+            basis and (basis.degree, basis.interaction_only)
+        ):
+            raise ValueError(
+                "degree or interaction_only has changed since the last fit. Start anew."
+            )
         if n_targets != known:
             raise ValueError(f"y has {n_targets} targets, but the model was fitted to {known}.")
 
     @contextlib.contextmanager
-    def _watched(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> Iterator[Watcher]:
+    def _watched(
+        self, X: Any = None, y: Any = None, sample_weight: Any = None
+    ) -> Iterator[Watcher]:
         context = self._init_callback_context(max_subtasks=self.max_iter)
-        data = {"X": X, "y": y, "metadata": {} if sample_weight is None else {"sample_weight": sample_weight}}
+        data = {
+            "X": X,
+            "y": y,
+            "metadata": {} if sample_weight is None else {"sample_weight": sample_weight},
+        }
         context.call_on_fit_task_begin(estimator=self, **data)
         with progress_bar(self.verbose, self.max_iter) as report:
             yield Watcher(self, context, report, data)
@@ -210,12 +226,19 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):  # type:
         if type(X) is np.ndarray and X.size <= 4096 and "feature_names_in_" not in attributes:
             # For a few rows, setting up a pass would cost many times the arithmetic.
             coef = attributes.get("coef_")
-            if type(coef) is np.ndarray and X.dtype == _FLOAT and X.shape[1:] == coef.shape == (attributes.get("n_features_in_"),):
+            if (
+                type(coef) is np.ndarray
+                and X.dtype == _FLOAT
+                and X.shape[1:] == coef.shape == (attributes.get("n_features_in_"),)
+            ):
                 fitted = X.dot(coef) + self.intercept_
                 if math.isfinite(fitted[0] if len(fitted) == 1 else fitted.sum()):
                     return fitted
         check_is_fitted(self)
-        model, flat = self._current(), np.ndim(self.coef_) == 1 or (is_sparse(self.coef_) and self.coef_.shape[0] == 1)
+        model, flat = (
+            self._current(),
+            np.ndim(self.coef_) == 1 or (is_sparse(self.coef_) and self.coef_.shape[0] == 1),
+        )
         if cluster.is_dask(X):
             self._check_columns(X, X.shape[1], list(X.columns) if hasattr(X, "columns") else None)
             frozen = copy.copy(self).set_params(n_jobs=1)
@@ -250,7 +273,9 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):  # type:
         source, model = self._read(X, y, sample_weight), self._current()
         self._check_columns(X, source.n_features, source.labels)
         if source.n_targets != len(model.thetas):
-            raise ValueError(f"y has {source.n_targets} targets, but the model has {len(model.thetas)}.")
+            raise ValueError(
+                f"y has {source.n_targets} targets, but the model has {len(model.thetas)}."
+            )
         spread = source.target_moments()
         errors = 2 * mean_losses(source, spread.weight, model, [SQUARED] * source.n_targets)
         variance = spread.variance[spread.width :]
@@ -289,7 +314,9 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):  # type:
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        return storage.pack({name: value for name, value in vars(self).items() if name != "_feeder"})
+        return storage.pack(
+            {name: value for name, value in vars(self).items() if name != "_feeder"}
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(storage.unpack(state))

@@ -249,7 +249,9 @@ class GDRegressor(LinearModel):
                     f"{source.n_features}."
                 )
             self._require_same_terms(basis, source.n_targets)
-            same = self._model.basis is None or (basis and basis.movable) == self._model.basis.movable
+            same = (
+                self._model.basis is None or (basis and basis.movable) == self._model.basis.movable
+            )
             epsilons = np.broadcast_to(np.array(self.epsilon_, object), source.n_targets).tolist()
             start = Start(self._current(), epsilons, self._moments if same else None)
         source = source.expanded(basis)
@@ -263,7 +265,14 @@ class GDRegressor(LinearModel):
             )
 
         with serial_blas(source.width):
-            solver = Solver(source, objective, self._tol(objective), self.max_iter, observe, reused=self.warm_start)
+            solver = Solver(
+                source,
+                objective,
+                self._tol(objective),
+                self.max_iter,
+                observe,
+                reused=self.warm_start,
+            )
             solver.solve(start)
             keep = self.warm_start or source.width <= _KEPT_WIDTH
             self._finish(source, solver, solver.powers(), source.flat, keep=keep, anew=True)
@@ -294,7 +303,9 @@ class GDRegressor(LinearModel):
 
 def _shortfall(solver: Solver, repeatable: bool) -> str:
     excess = max(track.gap / (track.value or 1.0) for track in solver.tracks)
-    distance = f"about {excess:.1e} of itself" if 0 < excess < 1 else "an unknown amount, perhaps much,"
+    distance = (
+        f"about {excess:.1e} of itself" if 0 < excess < 1 else "an unknown amount, perhaps much,"
+    )
     advice = "Raise max_iter."
     if solver.reason == "stalled":
         advice = "Some columns are almost collinear: drop some, add a penalty, or raise tol."

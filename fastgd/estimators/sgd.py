@@ -27,7 +27,6 @@ from fastgd.solvers.one_row import RowFeeder
 from fastgd.solvers.training import PROMISE, Stopping, Training
 
 
-
 class SGDRegressor(SGDParameters):
     """Linear and polynomial regression by stochastic or mini-batch gradient descent.
 
@@ -189,7 +188,10 @@ class SGDRegressor(SGDParameters):
         if self.early_stopping:
             raise ValueError("early_stopping should be False with partial_fit.")
         table = Table.read(X, y, sample_weight, self.n_jobs)
-        basis, started = self._basis(table.n_features, settings.objective, settings.standardize), None
+        basis, started = (
+            self._basis(table.n_features, settings.objective, settings.standardize),
+            None,
+        )
         if fitted:
             self._check_columns(X, table.n_features, table.labels)
             self._require_same_terms(basis, table.n_targets)
@@ -209,7 +211,11 @@ class SGDRegressor(SGDParameters):
         attributes = self._fitted(table, training)
         attributes["n_samples_seen_"] += self.n_samples_seen_ if fitted else 0
         self._commit(attributes, anew=not fitted)
-        if table.n_rows == 1 and RowFeeder.suits(learner, settings) and not hasattr(self, "feature_names_in_"):
+        if (
+            table.n_rows == 1
+            and RowFeeder.suits(learner, settings)
+            and not hasattr(self, "feature_names_in_")
+        ):
             self._feeder = RowFeeder(learner, settings), _PARAMETERS(self), self._as_published()
         return self
 
@@ -222,7 +228,12 @@ class SGDRegressor(SGDParameters):
         if not (attributes.get("_feeder") and type(X) is type(y) is np.ndarray):
             return False
         feeder, settings, published = attributes["_feeder"]
-        if X.shape != feeder.row.shape or y.shape != (1,) or X.dtype.kind != "f" or y.dtype.kind != "f":
+        if (
+            X.shape != feeder.row.shape
+            or y.shape != (1,)
+            or X.dtype.kind != "f"
+            or y.dtype.kind != "f"
+        ):
             return False
         if not type(self.coef_) is type(self.intercept_) is np.ndarray:
             return False
@@ -271,7 +282,9 @@ class SGDRegressor(SGDParameters):
     def _draw_key(self) -> int:
         return parameters.draw_key(parameters.as_generator(self.random_state))
 
-    def _initial(self, source: Table | Blocks, basis: Basis | None, given: tuple[Any, Any]) -> Model | None:
+    def _initial(
+        self, source: Table | Blocks, basis: Basis | None, given: tuple[Any, Any]
+    ) -> Model | None:
         """The model that ``warm_start``, ``coef_init`` and ``intercept_init`` ask to start from."""
         warm = self.warm_start and hasattr(self, "_learner")
         if warm:
@@ -294,7 +307,9 @@ class SGDRegressor(SGDParameters):
                 part[...] = values.reshape(part.shape)
         return Model(basis, np.zeros(source.width), powers)
 
-    def _split(self, source: Table | Blocks, given: tuple[Any, Any], key: int) -> tuple[Table | Blocks, Table | None]:
+    def _split(
+        self, source: Table | Blocks, given: tuple[Any, Any], key: int
+    ) -> tuple[Table | Blocks, Table | None]:
         """The rows to train on, and those to validate on."""
         if (given[0] is None) != (given[1] is None):
             raise ValueError("X_val and y_val must be given together.")
@@ -305,17 +320,25 @@ class SGDRegressor(SGDParameters):
             except ValueError as error:
                 raise ValueError(f"In X_val and y_val: {error}") from error
             named = held.labels and source.labels
-            if (held.n_features, held.n_targets) != (source.n_features, source.n_targets) or (named and held.labels != source.labels):
-                raise ValueError("X_val and y_val must have the columns of X and y, in their order.")
+            if (held.n_features, held.n_targets) != (source.n_features, source.n_targets) or (
+                named and held.labels != source.labels
+            ):
+                raise ValueError(
+                    "X_val and y_val must have the columns of X and y, in their order."
+                )
             return source, held
         if not self.early_stopping:
             return source, None
         if not isinstance(source, Table):
-            raise ValueError("early_stopping on a stream or a Dask collection needs X_val and y_val.")
+            raise ValueError(
+                "early_stopping on a stream or a Dask collection needs X_val and y_val."
+            )
         rows = np.arange(source.n_rows) if source.counted is None else source.counted
         count = int(np.ceil(self.validation_fraction * len(rows)))
         if count >= len(rows):
-            raise ValueError(f"validation_fraction leaves none of the {len(rows)} sample(s) to train on.")
+            raise ValueError(
+                f"validation_fraction leaves none of the {len(rows)} sample(s) to train on."
+            )
         held_out = np.zeros(len(rows), bool)
         held_out[permutations(len(rows), key - 1, 1, count)[0]] = True
         return source.subset(rows[~held_out]), source.subset(rows[held_out])
@@ -328,17 +351,29 @@ class SGDRegressor(SGDParameters):
         validation: tuple[Any, Any],
         initial: tuple[Any, Any],
     ) -> None:
-        basis, key = self._basis(source.n_features, settings.objective, settings.standardize), self._draw_key()
+        basis, key = (
+            self._basis(source.n_features, settings.objective, settings.standardize),
+            self._draw_key(),
+        )
         source, held = self._split(source, validation, key)
         source = source.expanded(basis)
         started = self._initial(source, basis, initial)
-        if started is not None and started is getattr(self, "_model", None) and settings.guarded and self._goal == repr(settings):
+        if (
+            started is not None
+            and started is getattr(self, "_model", None)
+            and settings.guarded
+            and self._goal == repr(settings)
+        ):
             learner = self._learner.copy()
             learner.forget_statistics()
         else:
             learner = Learner.start(source.width, source.n_targets, key)
             if started is not None:
-                learner.place(started if basis is None or basis.movable else started.moved(basis, started.center))
+                learner.place(
+                    started
+                    if basis is None or basis.movable
+                    else started.moved(basis, started.center)
+                )
         stopping = Stopping(self.max_iter, self.tol, self.n_iter_no_change, self.early_stopping)
         training = Training(learner, settings, stopping, source, basis, held, started)
 
@@ -362,12 +397,18 @@ class SGDRegressor(SGDParameters):
             "validation_loss_history_": np.array(training.validation_history),
             "converged_": training.reason in ("converged", "no_improvement", "early_stopping"),
             "stop_reason_": training.reason,
-            "epsilon_": None if not objective.uses_epsilon else float(epsilons[0]) if flat else epsilons,
+            "epsilon_": None
+            if not objective.uses_epsilon
+            else float(epsilons[0])
+            if flat
+            else epsilons,
             "n_samples_seen_": training.n_rows,
             "_learner": learner,
             "_feeder": None,
             "_goal": repr(settings),
-            "_moments": moments.compact() if moments and moments.covariance.ndim == 2 and moments.width <= 256 else None,
+            "_moments": moments.compact()
+            if moments and moments.covariance.ndim == 2 and moments.width <= 256
+            else None,
             "_degenerate": (learner.constant if settings.guarded else None, None),
         }
 

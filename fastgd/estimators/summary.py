@@ -37,7 +37,11 @@ def summarize(model: Any, coefficients: Any, constant: Any, collinear: Any) -> S
     """The summary of an estimator, given its plain coefficients with the intercept last."""
     terms = [_printable(name) for name in model.term_names_]
     penalty = f", {model.penalty} penalty {model.alpha:g}" if model.penalty and model.alpha else ""
-    epsilon = "" if model.epsilon_ is None else f", epsilon {np.array2string(np.asarray(model.epsilon_), precision=4)}"
+    epsilon = (
+        ""
+        if model.epsilon_ is None
+        else f", epsilon {np.array2string(np.asarray(model.epsilon_), precision=4)}"
+    )
     quantile = f" {model.quantile:g}" if model.loss == "quantile" else ""
     facts = {
         "rows used": f"{model.n_samples_seen_:,}",
@@ -50,7 +54,11 @@ def summarize(model: Any, coefficients: Any, constant: Any, collinear: Any) -> S
     shown = np.arange(len(terms))
     if len(terms) > _MOST_TERMS:
         shown = np.flatnonzero(coefficients[:, :-1].any(axis=0))[:_MOST_TERMS]
-    heads = [f"target {k}" for k in range(len(coefficients))] if len(coefficients) > 1 else ["coefficient"]
+    heads = (
+        [f"target {k}" for k in range(len(coefficients))]
+        if len(coefficients) > 1
+        else ["coefficient"]
+    )
     rows = [("term", heads), ("(intercept)", [f"{c:.8g}" for c in coefficients[:, -1]])]
     rows += [(terms[j], [f"{c:.8g}" for c in coefficients[:, j]]) for j in shown]
     width = max(len(name) for name, _ in rows)

@@ -56,7 +56,11 @@ def gradient_source(shape: Shape) -> Any:
         for k in range(columns):
             # A thread past the last column reads that one again, and gives it no coefficient.
             j = lane + k * group
-            center[k], w[k], total[k] = numbers[min(j, d - 1)], numbers[d + j] if j < d else 0.0, 0.0
+            center[k], w[k], total[k] = (
+                numbers[min(j, d - 1)],
+                numbers[d + j] if j < d else 0.0,
+                0.0,
+            )
         last = uint64(min(lane + (columns - 1) * group, d - 1))
         u_sum = uz = uu = curved = corner = 0.0
 

@@ -108,7 +108,13 @@ def _sweep_row(
 
 @inline
 def _sweep_batch(
-    first: int, count: int, d: int, rate: float, scaling: Scaling | None, w: Floats, scratch: Scratch
+    first: int,
+    count: int,
+    d: int,
+    rate: float,
+    scaling: Scaling | None,
+    w: Floats,
+    scratch: Scratch,
 ) -> float:
     r, met, total = scratch.residuals, 0.0, 0.0
     for k in range(count):
@@ -182,7 +188,9 @@ def stochastic_epochs(
             count = plan_run(rule, state[CLOCK, STEPS], -((first - stop) // method.size), plan)
             span = Span(orders[epoch], first, min(count * method.size, stop - first))
             length = open_run(d, is_sparse(data.X), scaling, plan, state)
-            path[epoch, -1] += _take(method, data, span, rule, scaling, length, plan, state, scratch)
+            path[epoch, -1] += _take(
+                method, data, span, rule, scaling, length, plan, state, scratch
+            )
             settle(d, count, rule, scaling, plan, state)
             first += span.count
         for j in range(path.shape[1] - 1):
@@ -217,7 +225,9 @@ def moment_epochs(
         for j in range(d):
             spread[j] = dot(covariance[j], e, d)
         level = e[d] + dot(mean, e, d)
-        path[epoch, d + 1] = floor + dot(slope, e, d + 1) + 0.5 * (dot(spread, e, d) + level * level)
+        path[epoch, d + 1] = (
+            floor + dot(slope, e, d + 1) + 0.5 * (dot(spread, e, d) + level * level)
+        )
         move = -rates[d] * (slope[d] + level)
         theta[d] += move
         if sequential:

@@ -123,7 +123,9 @@ def _fetch_dense(X: Dense, span: Span, center: Floats, scratch: Scratch) -> int:
 
 
 @inline
-def _multiply_four(X: Dense, k: int, center: Floats, w: Floats, ahead: int, scratch: Scratch) -> Any:
+def _multiply_four(
+    X: Dense, k: int, center: Floats, w: Floats, ahead: int, scratch: Scratch
+) -> Any:
     rows = read(scratch.offsets, k, 4)
     sums, last = zeros(4, w), (X.width - 1) // LANES * LANES  # only the last vector may be short
     for j in range(0, last, LANES):
@@ -281,15 +283,15 @@ def predict(
     scratch: Scratch,
     out: Floats,
 ) -> bool:
-    """Fill ``out[start:stop]``, a column for each theta. Return whether all of it is finite."""
+    """Fill ``out[:, start:stop]``, a row for each theta. Return whether all of it is finite."""
     finite = True
     for first in range(start, stop, scratch.rows):
         span = Span(order, first, min(scratch.rows, stop - first))
         ahead = fetch(X, span, center, scratch)
         for t in range(len(thetas)):
             multiply(X, span, center, thetas[t], ahead, scratch)
-            intercept, part = thetas[t, X.width], out[first:]
+            intercept, part = thetas[t, X.width], out[t][first:]
             for k in range(span.count):
-                part[k, t] = scratch.residuals[k] + intercept
+                part[k] = scratch.residuals[k] + intercept
                 finite &= abs(scratch.residuals[k]) < np.inf
     return finite

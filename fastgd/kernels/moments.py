@@ -74,7 +74,9 @@ def _request(X: object, first: int, count: int) -> None:
 
 @_request.register(Dense)
 def _request_dense(X: Dense, first: int, count: int) -> None:
-    for place in range(first * X.stride, first * X.stride + count * X.width, 64 // X.values.itemsize):
+    for place in range(
+        first * X.stride, first * X.stride + count * X.width, 64 // X.values.itemsize
+    ):
         prefetch(X.values, place)
 
 
@@ -219,7 +221,9 @@ def to_covariance(products: Floats, weight: float, mean: Floats) -> None:
 
 
 @generic
-def _largest(X: Staged | Sparse, span: Span, center: Floats, gain: Floats, scratch: Scratch) -> None:
+def _largest(
+    X: Staged | Sparse, span: Span, center: Floats, gain: Floats, scratch: Scratch
+) -> None:
     """Write sum(gain * (x - center) ** 2), less its value at x = 0 if sparse, to the residuals."""
 
 

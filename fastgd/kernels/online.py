@@ -36,7 +36,9 @@ def follow(
             running[ORIGIN, j] = chunk[ORIGIN, j]
         apart = (chunk[ORIGIN, j] - running[ORIGIN, j]) + (chunk[OFFSET, j] - running[OFFSET, j])
         running[OFFSET, j] += new * apart
-        variance = (1.0 - new) * (running[VARIANCE, j] + new * apart * apart) + new * chunk[VARIANCE, j]
+        variance = (1.0 - new) * (running[VARIANCE, j] + new * apart * apart) + new * chunk[
+            VARIANCE, j
+        ]
         mean = running[ORIGIN, j] + running[OFFSET, j]
         center = mean if standardize and intercept else 0.0
         for state in states:  # intercepts are predictions at the centre

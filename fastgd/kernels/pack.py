@@ -128,7 +128,14 @@ def _copy(values: Any, count: int, later: int, center: float, tile: Array, place
 
 @inline
 def _convert(
-    address: int, stride: int, kind: int, count: int, later: int, center: float, tile: Array, place: int
+    address: int,
+    stride: int,
+    kind: int,
+    count: int,
+    later: int,
+    center: float,
+    tile: Array,
+    place: int,
 ) -> None:
     """Read a run of one chunk, and prefetch the run that starts ``later`` rows on."""
     if kind == 0 and stride == 8:
@@ -137,6 +144,10 @@ def _convert(
         _copy(pointer_to(address, np.float32), count, later, center, tile, place)
     elif kind == 2 and stride == 8:
         _copy(pointer_to(address, np.int64), count, later, center, tile, place)
+    elif kind == 3 and stride == 4:
+        _copy(pointer_to(address, np.int32), count, later, center, tile, place)
+    elif kind == 9 and stride == 1:
+        _copy(pointer_to(address, np.uint8), count, later, center, tile, place)
     else:
         for k in range(count):
             tile[np.uintp(place + k)] = _number(address + k * stride, kind) - center

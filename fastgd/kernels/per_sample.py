@@ -70,7 +70,9 @@ def _felt(r: float, rate: float, pull: float, loss: Loss) -> float:
 
 
 @inline
-def _rows(X: Dense, starts: Any, j: int, count: int, scaling: Scaling | None) -> tuple[Vector, Vector]:
+def _rows(
+    X: Dense, starts: Any, j: int, count: int, scaling: Scaling | None
+) -> tuple[Vector, Vector]:
     """``count`` columns of four rows, and of the directions of their steps."""
     x = load_first(X.values, plus(starts, j), count)
     if scaling is None:
@@ -122,7 +124,11 @@ def _step_dense(
             overlaps += pairs(direction, x)
         request(X, scratch.offsets, k, ahead, last, d - 1)
         x, ending = _rows(X, starts, last, d - last, scaling)
-        dots, lengths, overlaps = dots + x * load(v, last), lengths + ending * x, overlaps + pairs(ending, x)
+        dots, lengths, overlaps = (
+            dots + x * load(v, last),
+            lengths + ending * x,
+            overlaps + pairs(ending, x),
+        )
         if d == 1:
             p, n, o = firsts(dots), firsts(lengths), firsts(overlaps)
         else:

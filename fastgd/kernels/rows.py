@@ -11,7 +11,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastgd.kernels.jit import generic, inline
-from fastgd.kernels.simd import LANES, Floats, Indices, Vector, load, load_first, plus, prefetch, read, steps, store
+from fastgd.kernels.simd import (
+    LANES,
+    Floats,
+    Indices,
+    Vector,
+    load,
+    load_first,
+    plus,
+    prefetch,
+    read,
+    steps,
+    store,
+)
 
 Array: TypeAlias = NDArray[Any]
 IN_ORDER: Indices = np.empty(0, np.int64)  # the order that stands for 0, 1, 2, ...
@@ -19,7 +31,7 @@ AHEAD = 32  # the most rows between asking for a row and using it
 
 
 class Dense(NamedTuple):
-    """Row i is ``values[i * stride :][:width]``, in float32 or float64."""
+    """Row i is ``values[i * stride :][:width]``."""
 
     values: Array
     stride: int

@@ -179,7 +179,9 @@ def settle(
             vector[d + INTERCEPT] *= factor
         if shift != 0.0 or factor != 1.0:
             for j in range(d):
-                vector[j] = factor * (vector[j] + shift * gain_of(scaling, j) * center_of(scaling, j))
+                vector[j] = factor * (
+                    vector[j] + shift * gain_of(scaling, j) * center_of(scaling, j)
+                )
             vector[d + SHIFT] = 0.0
     state[CLOCK, STEPS] += count
     if rule.l1 == 0.0 and rule.l2 == 0.0:

@@ -81,7 +81,9 @@ def _broadcast(context: Any, builder: Any, kind: Any, value: Any, to: Block) -> 
     if isinstance(kind, Block):
         rows = cgutils.unpack_tuple(builder, value)
     else:
-        rows = [_splat(builder, x, to.lanes) for x in _each(context, builder, kind, value, to.dtype)]
+        rows = [
+            _splat(builder, x, to.lanes) for x in _each(context, builder, kind, value, to.dtype)
+        ]
     return rows * (to.rows // len(rows))
 
 
@@ -163,11 +165,12 @@ def _pointers(context: Any, builder: Any, signature: Any, values: Any, count: An
     return [builder.gep(array.data, [start]) for start in starts]
 
 
-def _convert(builder: Any, vector: Any, element: Any) -> Any:
+def _convert(builder: Any, vector: Any, element: Any, signed: bool = True) -> Any:
     if vector.type.element == element:
         return vector
     cast = builder.fpext if element == ir.DoubleType() else builder.fptrunc
-    cast = builder.sitofp if isinstance(vector.type.element, ir.IntType) else cast
+    if isinstance(vector.type.element, ir.IntType):
+        cast = builder.sitofp if signed else builder.uitofp
     return cast(vector, ir.VectorType(element, vector.type.count))
 
 
@@ -198,7 +201,8 @@ def load_first(typing: Any, array: Any, starts: Any, count: Any) -> Any:
         result = cgutils.alloca_once(builder, context.get_value_type(out))
 
         def keep(rows: list[Any]) -> None:
-            wide = [_convert(builder, row, ir.DoubleType()) for row in rows]
+            signed = getattr(array.dtype, "signed", True)
+            wide = [_convert(builder, row, ir.DoubleType(), signed) for row in rows]
             builder.store(cgutils.pack_array(builder, wide), result)
 
         with builder.if_else(whole) as (then, otherwise):
@@ -207,7 +211,7 @@ def load_first(typing: Any, array: Any, starts: Any, count: Any) -> Any:
             with otherwise:
                 lanes = ir.VectorType(_I64, LANES)(list(range(LANES)))
                 mask = builder.icmp_signed("<", lanes, _splat(builder, used, LANES))
-                name = f"llvm.masked.load.v{LANES}{array.dtype.name[0]}{array.dtype.bitwidth}.p0"
+                name = f"llvm.masked.load.v{LANES}{vector.element.intrinsic_name}.p0"
                 rest = _I32(1), mask, vector(None)
                 keep([_call(builder, name, vector, pointer, *rest) for pointer in pointers])
         return builder.load(result)
@@ -325,7 +329,9 @@ def deinterleave(typing: Any, block: Any) -> Any:
         a, b, c, d = (rows + rows)[:4]
         halves = (_shuffle(builder, *two, range(2 * LANES)) for two in ((a, b), (c, d)))
         first, second, width = *halves, block.rows
-        return [_shuffle(builder, first, second, range(j, width * LANES, width)) for j in range(width)]
+        return [
+            _shuffle(builder, first, second, range(j, width * LANES, width)) for j in range(width)
+        ]
 
     return _on_rows(block, emit, block)
 

@@ -34,7 +34,9 @@ def _work(data: Data, order: Indices, team: Team, part: int, scratch: Scratch) -
     count, parts = team.board[COUNT], len(team.parts)
     first, last = count * part // parts, count * (part + 1) // parts
     span = Span(order, team.board[START] + first, last - first)
-    add_gradient(data, span, team.center, team.theta, team.loss, scratch, team.parts[part : part + 1])
+    add_gradient(
+        data, span, team.center, team.theta, team.loss, scratch, team.parts[part : part + 1]
+    )
 
 
 @inline

@@ -67,7 +67,9 @@ class Track:
             self.memory.clear()
 
 
-def _two_loop(g: Floats, memory: list[tuple[Floats, Floats]], solve: Callable[[Floats], Floats]) -> Floats:
+def _two_loop(
+    g: Floats, memory: list[tuple[Floats, Floats]], solve: Callable[[Floats], Floats]
+) -> Floats:
     """The L-BFGS step (Nocedal and Wright, algorithm 7.4)."""
     usable = [(s, y, sy) for s, y in memory if (sy := s @ y) > 0]
     step, shares = -g, []
@@ -104,6 +106,9 @@ def _propose(track: Track, point: Point, metric: Metric) -> tuple[Floats, float]
     step, fall = metric.newton(point)
     if not track.memory:
         return reach * step, fall
+    if is_squared(track.loss):  # after an exact search, the two loops come to this
+        s, y = track.memory[-1]
+        return reach * (step - (y @ step) / (s @ y) * s), fall
     return _two_loop(point.gradient, list(track.memory), lambda v: reach * metric.solve(v)), fall
 
 
@@ -120,7 +125,9 @@ def _exact_search(point: Point, step: Floats) -> Evaluating[tuple[Point, float]]
     return Point(point.theta + t * step, max(value, 0.0), gradient, pull), t
 
 
-def _wolfe_search(point: Point, step: Floats, l1: float, slack: float) -> Evaluating[tuple[Point, float]]:
+def _wolfe_search(
+    point: Point, step: Floats, l1: float, slack: float
+) -> Evaluating[tuple[Point, float]]:
     """Find a point that is lower and flatter. With an L1 penalty, go no further than the step."""
 
     def slope(at: Point, side: float) -> float:
@@ -152,7 +159,9 @@ def _wolfe_search(point: Point, step: Floats, l1: float, slack: float) -> Evalua
     return best, low[0]
 
 
-def _orthant_search(point: Point, step: Floats, l1: float, slack: float) -> Evaluating[tuple[Point, float]]:
+def _orthant_search(
+    point: Point, step: Floats, l1: float, slack: float
+) -> Evaluating[tuple[Point, float]]:
     """Backtrack, stopping at zero any coefficient that would change its sign."""
     g, t = _steepest(point, l1), 1.0
     for _ in range(30):
@@ -214,12 +223,20 @@ def descend(
                 track.gap = np.inf
                 return False
             exact = squared and metric.share == 1.0 and not metric.diagonal and fall < np.inf
-            if exact or (l1 and np.any((point.theta + step == 0) != (point.theta == 0)) and not metric.diagonal):
+            if exact or (
+                l1
+                and np.any((point.theta + step == 0) != (point.theta == 0))
+                and not metric.diagonal
+            ):
                 track.theta = point.theta + (metric.newton(point)[0] if exact else step)
             return True
         if iteration >= patience or stalls > 2:
             return stalls > 2 and track.gap <= tol * point.value
-        slack = 1e-15 * point.value + noise * np.sqrt(point.pull) / 16 if track.loss.high < HUGE or l1 else 1e-15 * point.value
+        slack = (
+            1e-15 * point.value + noise * np.sqrt(point.pull) / 16
+            if track.loss.high < HUGE or l1
+            else 1e-15 * point.value
+        )
         if l1 and metric.diagonal:
             new, t = yield from _orthant_search(point, step, l1, slack)
         elif squared and not l1:
@@ -240,9 +257,11 @@ def _learn(track: Track, metric: Metric, s: Floats, y: Floats, t: float) -> None
         track.reach = 2 * track.reach if t else 1.0
     elif l1 and not metric.diagonal:
         track.reach *= t * (2.0 if t == 1 and track.reach < 1 else 1.0)
+    elif is_squared(track.loss) and not l1:
+        track.memory.clear()  # conjugate directions need only the last step
+        track.memory.append((s, y))
+        track.reach *= t
     else:
-        if is_squared(track.loss) and not l1:
-            track.memory.clear()  # conjugate directions need only the last step
         track.memory.append((s, y))
         moved = y * (s != 0) if l1 else y
         track.reach = sy / max(float(moved @ metric.solve(moved)), 1e-300)

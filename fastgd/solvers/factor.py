@@ -38,7 +38,7 @@ class Factor:
             self._pivot(self._scaled(matrix))
 
     def _scaled(self, matrix: Floats) -> Floats:
-        scaled = matrix * self.scale
+        scaled = np.multiply(matrix, self.scale, order="C")
         scaled *= self.scale[:, None]
         scaled[self.constant, self.constant] = 1.0
         return scaled.T  # the order that LAPACK works in

@@ -117,7 +117,9 @@ class Learner:
         """The share of its residual that a row of unit length would now be moved by."""
         rule, scale = self.rules(settings)[0], self.scales[0] or 1.0
         slope = 1 / scale if settings.objective.has_corner else rule.loss.slope
-        return float(slope * rule.eta / (self.steps + rule.delay) ** rule.power / settings.batch_size)
+        return float(
+            slope * rule.eta / (self.steps + rule.delay) ** rule.power / settings.batch_size
+        )
 
     def forget_statistics(self) -> None:
         """Let the next rows alone decide the scaling."""
@@ -130,7 +132,10 @@ class Learner:
         moments = self._share_basis(moments.diagonal())
         chunk = np.zeros((online.STATISTICS, max(d, 2)))
         chunk[:3, :d] = moments.origin[:d], moments.offset[:d], moments.variance[:d]
-        chunk[COUNTS, :2] = moments.weight, table.n_rows if table.counted is None else table.counted.size
+        chunk[COUNTS, :2] = (
+            moments.weight,
+            table.n_rows if table.counted is None else table.counted.size,
+        )
         options = settings.standardize, objective.fit_intercept, objective.l2
         self.length = online.follow(d, chunk, *options, self.running, self.states) or 1.0
         doubled = int(self.running[COUNTS, ROWS]).bit_length() > int(seen).bit_length()
@@ -145,7 +150,10 @@ class Learner:
         if old is None or old == moments.basis:
             self.basis = moments.basis
             return moments
-        statistics = (np.append(run[row, :d], np.zeros(len(self.states))) for row in (ORIGIN, OFFSET, VARIANCE))
+        statistics = (
+            np.append(run[row, :d], np.zeros(len(self.states)))
+            for row in (ORIGIN, OFFSET, VARIANCE)
+        )
         mine = Moments(run[COUNTS, WEIGHT], 0, d, *statistics, basis=old)
         self.basis = (mine + moments).basis
         if self.basis != old:
@@ -171,11 +179,20 @@ class Learner:
         return [self._rule(settings, loss, scale) for loss, scale in pairs]
 
     def _rule(self, settings: Settings, loss: Loss, scale: float) -> Rule:
-        objective, size, guarded, d = settings.objective, settings.batch_size, settings.guarded, self.width
+        objective, size, guarded, d = (
+            settings.objective,
+            settings.batch_size,
+            settings.guarded,
+            self.width,
+        )
         automatic = settings.average is None and guarded
         power, delay = settings.power_t if settings.schedule == "invscaling" else 0.0, 0.0
         # The rate at which a step is one residual long; the derivative at a corner has no units.
-        unit = (scale or 1.0) if objective.has_corner and settings.eta0 is None else 1 / min(loss.slope, 2.0)
+        unit = (
+            (scale or 1.0)
+            if objective.has_corner and settings.eta0 is None
+            else 1 / min(loss.slope, 2.0)
+        )
         if settings.schedule == "optimal":  # Bottou's first step, alpha ** -0.25
             eta, power, delay = 1.0 / settings.alpha, 1.0, settings.alpha**-0.75 - 1.0
         elif settings.eta0 is not None:
@@ -183,8 +200,12 @@ class Learner:
         else:
             # The share of the stable step to take after 10,000 rows. Its noise has to be small
             # unless something removes it later.
-            bold = automatic or settings.average or settings.schedule == "adaptive" or settings.passive
-            curvature = self.length / size * (1 if bold else 20) + (size > 1) * self.steepest * (1 - settings.momentum)
+            bold = (
+                automatic or settings.average or settings.schedule == "adaptive" or settings.passive
+            )
+            curvature = self.length / size * (1 if bold else 20) + (size > 1) * self.steepest * (
+                1 - settings.momentum
+            )
             eta = unit * 0.4 * max(1.0, 1e4 / size) ** min(power, 1.0) / curvature
         eta, slack = eta * self.slowdown, float(objective.fit_intercept) if guarded else -1.0
         if settings.passive:
@@ -206,9 +227,15 @@ class Learner:
             l1=objective.l1,
             momentum=settings.momentum,
             lookahead=settings.momentum if settings.nesterov else 1.0,
-            average_from=1.0 if automatic else float(-(-settings.average // size)) if settings.average else np.inf,
+            average_from=1.0
+            if automatic
+            else float(-(-settings.average // size))
+            if settings.average
+            else np.inf,
             favor_recent=automatic,
-            per_weight=float(self.running[COUNTS, ROWS] / self.running[COUNTS, WEIGHT]) if guarded else 1.0,
+            per_weight=float(self.running[COUNTS, ROWS] / self.running[COUNTS, WEIGHT])
+            if guarded
+            else 1.0,
             shortest=min(longest, -(-max(4 if settings.standardize else 16, d // 8) // size)),
             longest=longest,
             stride=np.inf if not (l2 or objective.l1) else 0.05 * unit * settings.standardize,
@@ -220,8 +247,14 @@ class Learner:
         some = some.copy_rows(0, some.n_rows) if some.features.in_place is None else some
         residuals = some.residuals(model.center, model.thetas)
         if not self.steps and settings.objective.fit_intercept and len(residuals) > 1:
-            middle = np.quantile(residuals, 1 - settings.objective.quantile if settings.objective.loss == "quantile" else 0.5, axis=0)
-            self.states[:, WEIGHTS, self.width] -= middle * settings.guarded  # bounded steps would crawl there
+            middle = np.quantile(
+                residuals,
+                1 - settings.objective.quantile if settings.objective.loss == "quantile" else 0.5,
+                axis=0,
+            )
+            self.states[:, WEIGHTS, self.width] -= (
+                middle * settings.guarded
+            )  # bounded steps would crawl there
             residuals = residuals - middle
         sizes = np.abs(residuals)
         median = np.median(sizes, axis=0) / _MEDIAN_SIZE
@@ -239,4 +272,6 @@ class Learner:
         scaled = settings.guarded or settings.passive
         stepper = Stepper(table, settings.batch_size, self.scaling if scaled else None)
         self.key += 1
-        return stepper.epoch(self.key if settings.shuffle else None, self.rules(settings), self.states)
+        return stepper.epoch(
+            self.key if settings.shuffle else None, self.rules(settings), self.states
+        )

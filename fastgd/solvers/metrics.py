@@ -71,7 +71,9 @@ class Metric:
 
     def _reduced(self, gradient: Floats) -> Floats:
         g = gradient[:-1][self.columns]
-        return (g if self.combinations is None else g @ self.combinations) - self.mean * gradient[-1]
+        return (g if self.combinations is None else g @ self.combinations) - self.mean * gradient[
+            -1
+        ]
 
     def _restored(self, step: Floats, intercept: float) -> Floats:
         out = np.zeros(len(self.center) + 1)
@@ -95,7 +97,9 @@ class Metric:
         w, reduced = point.theta[:-1][self.columns], self._reduced(g)
         best, certain = self.lasso.solve(w, reach * reduced, reach * l1)
         move = best - w
-        fall = -move @ (reduced + self.hessian @ move / (2 * reach)) - l1 * (abs(best) - abs(w)).sum()
+        fall = (
+            -move @ (reduced + self.hessian @ move / (2 * reach)) - l1 * (abs(best) - abs(w)).sum()
+        )
         fall += 0.5 * reach * g[-1] ** 2 / self.curvature
         step = self._restored(move, -reach * g[-1] / self.curvature)
         return step, max(0.0, float(fall)) if certain else np.inf

@@ -33,7 +33,11 @@ class RowFeeder:
         self.chunk, self.target = np.zeros((online.STATISTICS, max(d, 2))), np.zeros(1)
         self.chunk[COUNTS, :2] = 1.0
         self.row, self.met = self.chunk[ORIGIN : ORIGIN + 1, :d], np.zeros((1, 1))
-        table, running, state = Table.read(self.row, self.target), learner.running, learner.states[0]
+        table, running, state = (
+            Table.read(self.row, self.target),
+            learner.running,
+            learner.states[0],
+        )
         X = table.features.in_place
         assert X is not None
         scaled = settings.guarded or settings.passive
@@ -59,7 +63,9 @@ class RowFeeder:
             stochastic_epochs(*self.before, self.rule, *self.after)
             online.current_theta(*self.reading, theta)
             # Anything odd is left to the general path, which can tell what is wrong.
-            done = learner.length > 0 and self.met[0, 0] <= (1e299 if self.guarded else BLOW_UP * idle)
+            done = learner.length > 0 and self.met[0, 0] <= (
+                1e299 if self.guarded else BLOW_UP * idle
+            )
         finally:
             if done:
                 learner.key, learner.idle = learner.key + 1, idle

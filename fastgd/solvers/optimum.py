@@ -85,7 +85,9 @@ class Solver:
         """The constant terms, and the collinear ones if the fit had to find them."""
         constant = np.flatnonzero(self.survey.variance[: self.survey.width] == 0)
         plain = self.metric.view is None and not (self.objective.l1 or self.objective.l2)
-        return constant, self.metric.factor.collinear if plain and "factor" in vars(self.metric) else None
+        return constant, self.metric.factor.collinear if plain and "factor" in vars(
+            self.metric
+        ) else None
 
     def powers(self) -> Floats:
         """The model's plain coefficients, as exact as they can be made."""
@@ -139,14 +141,20 @@ class Solver:
         source, moments = self.passes.source, start and start.moments
         if not (moments and self.objective.quadratic and source.n_rows == moments.n_rows):
             return False
-        if not isinstance(source, Table) or source.weight != moments.weight or self.passes.max_iter < 2:
+        if (
+            not isinstance(source, Table)
+            or source.weight != moments.weight
+            or self.passes.max_iter < 2
+        ):
             return False
         self._adopt(moments, start)
         if not self._solve_moments(final=False):
             return False
 
         def check(track: Track) -> Evaluating[bool]:
-            expected = self.objective.from_moments(track.theta, moments, self.passes.center, track.target)
+            expected = self.objective.from_moments(
+                track.theta, moments, self.passes.center, track.target
+            )
             met = yield track.theta
             apart = np.abs(met.gradient - expected.gradient) / np.maximum(track.spread, 1e-300)
             size = np.sqrt(moments.variance[moments.width + track.target])
@@ -175,7 +183,9 @@ class Solver:
         elif plan.start == "sample" and start is None:
             self._solve_moments(final=False)
         if self.metric.diagonal and self.objective.l1:
-            return passes.run([WorkingSet(passes, t, self.metric).run(self.tol) for t in self.tracks])
+            return passes.run(
+                [WorkingSet(passes, t, self.metric).run(self.tol) for t in self.tracks]
+            )
         if self.complete is None:
             # Persist for as long as the whole matrix would have taken, which at worst doubles that.
             if self._descend(plan.sample_passes + plan.moment_passes):
@@ -189,7 +199,9 @@ class Solver:
         for track in self.tracks:
             track.memory.clear()
             track.reach = 1.0
-        return self.passes.run([descend(t, self.metric, self.tol, patience=patience) for t in self.tracks])
+        return self.passes.run(
+            [descend(t, self.metric, self.tol, patience=patience) for t in self.tracks]
+        )
 
     def _sample(self, start: Start | None) -> None:
         table = self.passes.source
@@ -217,12 +229,19 @@ class Solver:
 
         If no pass can follow, the answer is accepted unless it is shown to be short of ``tol``.
         """
-        metric, center, objective, d = self.metric, self.passes.center, self.objective, self.survey.width
+        metric, center, objective, d = (
+            self.metric,
+            self.passes.center,
+            self.objective,
+            self.survey.width,
+        )
         moments, sound = metric.moments, True
         for track in self.tracks:
             theta = track.theta
             if not objective.l1:  # a start only helps to find the zeros
-                theta = np.append(np.zeros(d), moments.mean[d + track.target] * objective.fit_intercept)
+                theta = np.append(
+                    np.zeros(d), moments.mean[d + track.target] * objective.fit_intercept
+                )
             step, fall = metric.newton(objective.from_moments(theta, moments, center, track.target))
             point = objective.from_moments(theta + step, moments, center, track.target)
             track.theta, track.value = point.theta, point.value if objective.quadratic else np.nan
@@ -253,14 +272,22 @@ class Solver:
         table, objective, center = self.passes.source, self.objective, self.passes.center
         assert isinstance(table, Table)
         dense = table.copy_rows(0, table.n_rows, center)
-        root = np.sqrt((dense.weights if dense.weights.size else np.ones(dense.n_rows)) / table.weight)
+        root = np.sqrt(
+            (dense.weights if dense.weights.size else np.ones(dense.n_rows)) / table.weight
+        )
         Z = dense.features.matrix.arrays[0]
         # Of the many exact fits, take the shortest on standardised columns, as everywhere else.
         gain = np.ones(table.width) if objective.l2 else self.metric.inverse_diagonal[:-1]
-        across = Table.read(Z.T, np.zeros(table.width), None if objective.l2 else gain, table.features.n_jobs)
+        across = Table.read(
+            Z.T, np.zeros(table.width), None if objective.l2 else gain, table.features.n_jobs
+        )
         moments, m = across.moments(), table.n_rows
         mean = moments.mean[:m]
-        products = (moments.covariance[:m, :m] + np.outer(mean, mean)) * moments.weight * np.outer(root, root)
+        products = (
+            (moments.covariance[:m, :m] + np.outer(mean, mean))
+            * moments.weight
+            * np.outer(root, root)
+        )
         if objective.fit_intercept:  # centring made the rows sum to zero, and y has no part there
             products += np.outer(root, root) * products.trace() / m
         products.flat[:: m + 1] += objective.l2
@@ -273,7 +300,9 @@ class Solver:
     def _solve_robustly(self, start: Start | None) -> bool:
         passes, d = self.passes, self.survey.width
         for track in self.tracks:
-            track.scale = np.sqrt(self.survey.variance[d + track.target]) or abs(self.survey.mean[d + track.target])
+            track.scale = np.sqrt(self.survey.variance[d + track.target]) or abs(
+                self.survey.mean[d + track.target]
+            )
         if not self.metric.diagonal:
             given, penalized = [track.theta for track in self.tracks], self.objective
             # A penalty is in the units of its own loss, so least squares starts without one.
@@ -289,6 +318,15 @@ class Solver:
                     if start is None:
                         track.scale = np.sqrt(self.survey.variance[d + track.target])
                     track.theta = theta
-        period = max(1, round(self.plan.moment_passes)) if passes.source.n_rows and self.plan.moment_passes < np.inf else 2
+        period = (
+            max(1, round(self.plan.moment_passes))
+            if passes.source.n_rows and self.plan.moment_passes < np.inf
+            else 2
+        )
         fits = [RobustFit(passes, track, self.metric, period, self.tol) for track in self.tracks]
-        return passes.run([fit.run(fit.track.scale, start is not None, bool(start and start.fixed)) for fit in fits])
+        return passes.run(
+            [
+                fit.run(fit.track.scale, start is not None, bool(start and start.fixed))
+                for fit in fits
+            ]
+        )

@@ -22,7 +22,12 @@ class Passes:
     def __init__(
         self, source: Source, objective: Objective, max_iter: int, observe: Callable[[], bool]
     ) -> None:
-        self.source, self.objective, self.max_iter, self.observe = source, objective, max_iter, observe
+        self.source, self.objective, self.max_iter, self.observe = (
+            source,
+            objective,
+            max_iter,
+            observe,
+        )
         self.center: Floats = np.empty(0)
         self.weight = 0.0
         self.tracks: list[Track] = []

@@ -26,7 +26,9 @@ def polished(table: Table, model: Model, metric: Metric) -> Floats:
         sizes = np.abs(powers) * np.append(metric.magnitudes, 1.0)
         spread = np.sqrt(metric.moments.variance[d:])
         error = 1e-16 * (sizes.sum(axis=1) + spread) / metric.factor.smallest
-        if metric.view is None and np.all(error < 1e-12 * sizes[:, : d + metric.objective.fit_intercept].min(axis=1)):
+        if metric.view is None and np.all(
+            error < 1e-12 * sizes[:, : d + metric.objective.fit_intercept].min(axis=1)
+        ):
             return powers
     terms = (model.basis or Basis.plain(d, 1, False, False)).terms()
     plain = table.in_basis(None).copy_rows(0, m)

@@ -58,7 +58,11 @@ class RobustFit:
             assert point is not None
             clipped = 1.0 - point.curved
             inside, room = max(0.0, point.pull - clipped * width**2), _CLIPPED_SQUARE - clipped
-            square = inside / room if room > 0.05 else point.pull / _CLIPPED_SQUARE * (1 + 4 * max(0, -room))
+            square = (
+                inside / room
+                if room > 0.05
+                else point.pull / _CLIPPED_SQUARE * (1 + 4 * max(0, -room))
+            )
             wanted = max(np.sqrt(square), 0.05 * width, self.least)
             change = abs(wanted / width - 1)
             if change < 1e-4:
@@ -81,7 +85,9 @@ class RobustFit:
             if not reached and tol <= 0.1 * self.tol:
                 return track.gap <= self.tol * point.corner
             # The gap falls with the square of the width while many rows are within it.
-            shrink = float(np.clip(np.sqrt(0.5 * allowed / max(point.unmatched, 1e-300)), 0.15, 1.0))
+            shrink = float(
+                np.clip(np.sqrt(0.5 * allowed / max(point.unmatched, 1e-300)), 0.15, 1.0)
+            )
             width = max(width * (shrink if shrink == 1.0 else min(shrink, 0.5)), self.least)
             tol = max(0.1 * self.tol, min(tol, 0.3 * shrink**2 * point.unmatched / track.yardstick))
 
@@ -101,7 +107,9 @@ class RobustFit:
             track.move_to((yield track.theta))
         if fresh and track.point is not None and self.metric is self.plain:
             m, curvature = self.metric, loss.slope * max(track.point.curved, 0.01)
-            self.metric = Metric(m.moments, m.center, m.objective, curvature, m.share, m.view, m.least)
+            self.metric = Metric(
+                m.moments, m.center, m.objective, curvature, m.share, m.view, m.least
+            )
         if self.metric.diagonal and passes.objective.l1:
             return (yield from WorkingSet(passes, track, self.metric).run(tol))
         self.falls: list[float] = []
@@ -127,5 +135,12 @@ class RobustFit:
         moments = passes.moments(bend=bend, view=plain.view)
         curvature = moments.weight / passes.weight
         if curvature > 0:
-            self.metric = Metric(moments, passes.center, passes.objective, curvature, view=plain.view, least=plain.least * curvature)
+            self.metric = Metric(
+                moments,
+                passes.center,
+                passes.objective,
+                curvature,
+                view=plain.view,
+                least=plain.least * curvature,
+            )
         return self.metric

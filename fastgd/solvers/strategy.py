@@ -8,6 +8,7 @@ from fastgd.data.device import DeviceTable
 from fastgd.data.source import Source
 from fastgd.data.table import Table, product_work
 from fastgd.solvers.objective import Objective
+from fastgd.solvers.rates import standardizing
 
 MAX_MOMENT_WIDTH = 4096  # a matrix of this width takes 134 MB, and under a second to factor
 _CALL = 2**19  # the Python around one pass
@@ -38,8 +39,11 @@ def choose(source: Source, objective: Objective, tol: float, reused: bool = Fals
     if m is None:  # the rows are not in memory, so passes are what count
         return Strategy("moments" if d <= MAX_MOMENT_WIDTH else "diagonal", ratio)
     if sparse:
-        return Strategy("moments" if ratio < 100 else "diagonal", ratio)
-    if d > max(m, 256) and (objective.l1 or objective.quadratic):
+        # Least squares can try a diagonal first, and still fall back on the matrix.
+        return Strategy(
+            "moments" if ratio < (15 if objective.quadratic else 100) else "diagonal", ratio
+        )
+    if d > max(m, 256 if objective.l1 else 128) and (objective.l1 or objective.quadratic):
         through_rows = not objective.l1 and m <= MAX_MOMENT_WIDTH and entries == d
         through_rows &= isinstance(source, Table)
         return Strategy("rows" if through_rows else "diagonal", ratio)
@@ -57,4 +61,14 @@ def choose(source: Source, objective: Objective, tol: float, reused: bool = Fals
         work = rough * rows * products + max(passes, 1) * one_pass
         if work < lowest:
             best, lowest = Strategy("sample", ratio, rows, passes), work
+    if best.start == "sample" and isinstance(source, Table) and _is_uneven(source):
+        whole = rough * m * products + 2 * one_pass < m * products
+        return Strategy("sample", ratio, m, 2) if whole else Strategy("moments", ratio)
     return best
+
+
+def _is_uneven(table: Table) -> bool:
+    """Whether a few rows lie so far out, by heavy tails or rare dummies, that no sample is typical."""
+    some = table.spread(1024)
+    scaling = standardizing(some.moments(diagonal=True))
+    return some.longest_row(*scaling) > 12 * table.width

@@ -89,7 +89,11 @@ class Training:
             if observe(self) and self.reason == "max_iter":
                 self.reason = "callback"
         self.learner = kept or self.learner
-        if self.reason in ("max_iter", "stalled") and self.excesses and self.excesses[-1] <= 0.9 * PROMISE:
+        if (
+            self.reason in ("max_iter", "stalled")
+            and self.excesses
+            and self.excesses[-1] <= 0.9 * PROMISE
+        ):
             self.reason = "converged"
 
     def _can_slow_down(self) -> bool:
@@ -121,7 +125,9 @@ class Training:
         self.history.append(float(np.mean(met / self.weight + penalties)))
         if (held := self.validation) is not None:
             losses_now = learner.losses(settings)
-            self.validation_history.append(float(mean_losses(held, held.weight, model, losses_now).mean()))
+            self.validation_history.append(
+                float(mean_losses(held, held.weight, model, losses_now).mean())
+            )
             if first:
                 flat = np.zeros_like(model.thetas)
                 flat[:, -1] = held.y[held.rows if held.rows.size else slice(None)].mean(axis=0)
@@ -134,7 +140,10 @@ class Training:
         if not (settings.guarded or self.judging):
             learner.basis = table.features.basis
             return
-        whole = self.judging and strategy.choose(self.source, settings.objective, 1e-3).start == "moments"
+        whole = (
+            self.judging
+            and strategy.choose(self.source, settings.objective, 1e-3).start == "moments"
+        )
         moments = table.moments(diagonal=not whole)
         self.moments = moments if self.moments is None else self.moments + moments
         if not settings.guarded:
@@ -152,7 +161,9 @@ class Training:
         for rows in (table.spread(256), table):
             learner.idle = max(learner.idle, mean_losses(rows, rows.weight, zero, losses).max())
             if self.started is not None:
-                learner.idle = max(learner.idle, mean_losses(rows, rows.weight, self.started, losses).max())
+                learner.idle = max(
+                    learner.idle, mean_losses(rows, rows.weight, self.started, losses).max()
+                )
             worst = np.maximum(met, mean_losses(rows, rows.weight, model, losses)).max()
             if worst <= BLOW_UP * learner.idle:
                 return
@@ -221,7 +232,9 @@ class Training:
             self._floors, self._judged = self._optimum(model, losses), losses
         if objective.quadratic and moments.covariance.ndim == 2:
             thetas = enumerate(model.thetas)
-            values = np.array([objective.from_moments(t, moments, model.center, k).value for k, t in thetas])
+            values = np.array(
+                [objective.from_moments(t, moments, model.center, k).value for k, t in thetas]
+            )
         elif self.source.repeatable:
             values = mean_losses(self.source, self.weight, model, losses)
             values += [objective.penalty(theta[:-1]) for theta in model.thetas]
@@ -229,8 +242,15 @@ class Training:
             values = np.full(len(losses), np.inf)
         # A perfect fit leaves nothing to be within 1% of; residuals of a millionth of y count as one.
         tiny = 1e-6 * np.sqrt(moments.variance[d:] + 1e-12 * moments.mean[d:] ** 2)
-        slack = np.array([r * min(r * loss.slope, loss.high - loss.low) for r, loss in zip(tiny, losses, strict=True)])
-        self.excesses.append(float(np.max((values - self._floors) / (self._floors + slack / _AIM + 1e-300))))
+        slack = np.array(
+            [
+                r * min(r * loss.slope, loss.high - loss.low)
+                for r, loss in zip(tiny, losses, strict=True)
+            ]
+        )
+        self.excesses.append(
+            float(np.max((values - self._floors) / (self._floors + slack / _AIM + 1e-300)))
+        )
         done, excess = len(self.excesses), self.excesses[-1]
         if excess <= _AIM:
             self.reason = "converged"

@@ -39,7 +39,9 @@ class WorkingSet:
             before = track.point
             metric, complete = self._metric(before)
             track.reach = 1.0
-            reached = yield from descend(track, metric, tol, patience=1 if is_squared(track.loss) else 2)
+            reached = yield from descend(
+                track, metric, tol, patience=1 if is_squared(track.loss) else 2
+            )
             outside = self._eagerness(track.point)
             outside[metric.columns] = 0.0
             if reached and not outside.any():
@@ -55,7 +57,9 @@ class WorkingSet:
 
     def _eagerness(self, point: Point) -> np.ndarray:
         """How much each coefficient at zero would gain by moving alone."""
-        excess = np.maximum(np.abs(point.gradient[:-1]) - self.passes.objective.l1 * (1 + 1e-9), 0.0)
+        excess = np.maximum(
+            np.abs(point.gradient[:-1]) - self.passes.objective.l1 * (1 + 1e-9), 0.0
+        )
         return np.asarray(excess**2 * self.diagonal.inverse_diagonal[:-1])
 
     def _metric(self, point: Point) -> tuple[Metric, bool]:
@@ -68,4 +72,6 @@ class WorkingSet:
         bend = Bend(passes.center, point.theta, track.target, track.loss, track.damping)
         moments = passes.moments(view=view, bend=None if is_squared(track.loss) else bend)
         curvature = moments.weight / passes.weight
-        return Metric(moments, passes.center, passes.objective, curvature, view=view), wanted <= room
+        return Metric(
+            moments, passes.center, passes.objective, curvature, view=view
+        ), wanted <= room

@@ -60,17 +60,35 @@ def test_matches_an_exact_solver(m, d, form, alpha, weighted, intercept):
     assert_allclose(model.coef_ * abs(X).max(axis=0), coef * abs(X).max(axis=0), atol=1e-5)
 
 
-@given(seed=st.integers(0, 99), degree=st.integers(1, 3), loss=st.sampled_from(["squared_error", "huber"]))
+@given(
+    seed=st.integers(0, 99),
+    degree=st.integers(1, 3),
+    loss=st.sampled_from(["squared_error", "huber"]),
+)
 def test_units_change_only_units_and_weights_are_repeats(seed, degree, loss):
     rng = np.random.default_rng(seed)
-    (X, y), units, counts = correlated(rng, 150, 3), 10.0 ** rng.integers(-8, 8, 3), rng.integers(0, 4, 150)
+    (X, y), units, counts = (
+        correlated(rng, 150, 3),
+        10.0 ** rng.integers(-8, 8, 3),
+        rng.integers(0, 4, 150),
+    )
     model = GDRegressor(loss, degree=degree)
     expected = model.fit(X, y, counts).predict(X)
-    assert_allclose(model.fit(X * units, y * 1e5, counts * 1e-3).predict(X * units) / 1e5, expected, atol=2e-3 if loss == "huber" else 1e-8)
-    assert_allclose(model.fit(X.repeat(counts, 0), y.repeat(counts)).predict(X), expected, atol=2e-3 if loss == "huber" else 1e-8)
+    assert_allclose(
+        model.fit(X * units, y * 1e5, counts * 1e-3).predict(X * units) / 1e5,
+        expected,
+        atol=2e-3 if loss == "huber" else 1e-8,
+    )
+    assert_allclose(
+        model.fit(X.repeat(counts, 0), y.repeat(counts)).predict(X),
+        expected,
+        atol=2e-3 if loss == "huber" else 1e-8,
+    )
 
 
-@pytest.mark.parametrize("trap", ["none", "rare dummy", "extreme row", "duplicate", "nearly duplicate"])
+@pytest.mark.parametrize(
+    "trap", ["none", "rare dummy", "extreme row", "duplicate", "nearly duplicate"]
+)
 def test_wide_tables_fitted_from_a_sample(rng, trap):
     X, y = correlated(rng, 40_000, 400)
     if trap == "rare dummy":
@@ -93,7 +111,9 @@ def test_columns_that_agree_to_many_digits_are_told_apart(base, rng, apart):
     (X, y), hidden = base, rng.standard_normal(1000)
     best = least_squares(np.c_[X, hidden], y + hidden)[2]
     X = np.c_[X, X[:, 0] + apart * hidden, X[:, 1] - X[:, 2]]
-    assert objective(GDRegressor().fit(X, y + hidden), X, y + hidden) == pytest.approx(best, rel=1e-5)
+    assert objective(GDRegressor().fit(X, y + hidden), X, y + hidden) == pytest.approx(
+        best, rel=1e-5
+    )
 
 
 @pytest.mark.parametrize("alpha", [0.0, 0.1])
@@ -120,7 +140,9 @@ def test_polynomials_are_plain_powers(base, interaction_only, options, form):
     X, y = base[0] + 2, np.sin(base[1])
     expansion = PolynomialFeatures(3, interaction_only=interaction_only, include_bias=False).fit(X)
     model = GDRegressor(degree=3, interaction_only=interaction_only, **options).fit(form(X), y)
-    coef, level, _ = least_squares(expansion.transform(X), y, None, model.alpha, model.fit_intercept)
+    coef, level, _ = least_squares(
+        expansion.transform(X), y, None, model.alpha, model.fit_intercept
+    )
     assert_allclose(np.append(model.coef_, model.intercept_), np.append(coef, level), atol=1e-9)
     assert list(model.term_names_) == list(expansion.get_feature_names_out())
 
@@ -140,7 +162,9 @@ def test_several_targets_are_separate_fits(base, loss):
     model = GDRegressor(loss).fit(X, Y)
     assert (model.coef_.shape, model.intercept_.shape) == ((3, 3), (3,))
     for k in range(3):
-        assert_allclose(model.predict(X)[:, k], GDRegressor(loss).fit(X, Y[:, k]).predict(X), rtol=1e-6)
+        assert_allclose(
+            model.predict(X)[:, k], GDRegressor(loss).fit(X, Y[:, k]).predict(X), rtol=1e-6
+        )
 
 
 @pytest.mark.parametrize("degree", [1, 3])
@@ -178,6 +202,11 @@ def test_summary_names_constant_and_collinear_columns(base):
     frame = pd.DataFrame(base[0], columns=["a", "b", "c"]).assign(one=1.0, twin=lambda f: f["a"])
     model = GDRegressor().fit(frame, base[1])
     lines = [line.split(maxsplit=1) for line in model.summary().splitlines()]
-    for expected in ["constant", "one"], ["collinear", "a, twin"], ["rows", "used  1,000"], ["one", "0"]:
+    for expected in (
+        ["constant", "one"],
+        ["collinear", "a, twin"],
+        ["rows", "used  1,000"],
+        ["one", "0"],
+    ):
         assert expected in lines
     assert model.coef_[0] == pytest.approx(model.coef_[4])

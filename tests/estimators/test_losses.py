@@ -34,7 +34,10 @@ def test_every_combination_reaches_its_optimum(rng, loss, penalty, shape, twist)
             moved = objective(model, X, y, weights, model.coef_ + step, model.predict(X) + X @ step)
             assert moved > found * (1 - 1e-4)
     else:
-        assert found <= optimum(model, X, y, weights) * (1 + (1e-4 if loss in CORNERED else 1e-7)) + 1e-8
+        assert (
+            found
+            <= optimum(model, X, y, weights) * (1 + (1e-4 if loss in CORNERED else 1e-7)) + 1e-8
+        )
 
 
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.5])
@@ -52,7 +55,9 @@ def test_zeros_are_those_of_coordinate_descent(rng, l1_ratio, m, d, density):
     assert_array_equal(model.coef_ == 0, exact.coef_ == 0)
 
 
-@pytest.mark.parametrize(("loss", "penalty"), [("squared_error", "l1"), ("huber", "l2"), ("quantile", None)])
+@pytest.mark.parametrize(
+    ("loss", "penalty"), [("squared_error", "l1"), ("huber", "l2"), ("quantile", None)]
+)
 def test_polynomials(base, loss, penalty):
     X, y = base[0] + 3, base[1] ** 2
     model = GDRegressor(loss, penalty=penalty, alpha=0.1, degree=3).fit(X, y)
@@ -74,14 +79,18 @@ def test_robust_losses_withstand_wild_targets(base, wild, loss):
 @pytest.mark.parametrize("target", ["exact", "constant", "mostly zero", "one row"])
 def test_degenerate_targets_converge(base, loss, target):
     X = base[0][: 1 if target == "one row" else None]
-    y = {"constant": np.full(len(X), 7.0), "mostly zero": 1.0 * (X[:, 0] > 1.5)}.get(target, X @ [1, 2, 3] + 5)
+    y = {"constant": np.full(len(X), 7.0), "mostly zero": 1.0 * (X[:, 0] > 1.5)}.get(
+        target, X @ [1, 2, 3] + 5
+    )
     model = GDRegressor(loss).fit(X, y)
     assert model.converged_
     assert target == "mostly zero" or np.allclose(model.predict(X), y, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["portland", "cpusmall", "housing"])
-@pytest.mark.parametrize("options", [{}, {"epsilon": 0.1}, {"penalty": "l1", "alpha": 1.0}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"epsilon": 0.1}, {"penalty": "l1", "alpha": 1.0}], ids=str
+)
 def test_huber_on_real_tables(name, options, data_folder):
     X, y = tables.load(name)
     assert excess(GDRegressor("huber", **options).fit(X, y), X, y) < 1e-7

@@ -25,10 +25,18 @@ def theta(model):
 @pytest.mark.parametrize("loss", [name for name in LOSSES if name != "quantile"])
 @pytest.mark.parametrize("schedule", ["constant", "invscaling"])
 @pytest.mark.parametrize(
-    "options", [{}, {"average": True}, {"average": 1500, "fit_intercept": False}, {"alpha": 200.0}], ids=str
+    "options",
+    [{}, {"average": True}, {"average": 1500, "fit_intercept": False}, {"alpha": 200.0}],
+    ids=str,
 )
 def test_the_plain_rule_is_scikit_learns(base, rng, loss, schedule, options):
-    shared = {"eta0": 0.004, "alpha": 0.01, "epsilon": 0.3, "max_iter": 3, "learning_rate": schedule}
+    shared = {
+        "eta0": 0.004,
+        "alpha": 0.01,
+        "epsilon": 0.3,
+        "max_iter": 3,
+        "learning_rate": schedule,
+    }
     arguments = *base, np.ones(3), np.ones(1) * options.get("fit_intercept", 1), rng.random(1000)
     ours = SGDRegressor(loss, **PLAIN, **shared | options).fit(*arguments)
     theirs = linear_model.SGDRegressor(loss, shuffle=False, tol=None, **shared | options)
@@ -49,7 +57,14 @@ def test_the_plain_rule_is_scikit_learns(base, rng, loss, schedule, options):
     ids=str,
 )
 def test_other_schedules_and_stopping_are_scikit_learns(base, options):
-    shared = {"eta0": 0.01, "alpha": 1e-4, "epsilon": 0.1, "max_iter": 2, "tol": None, "shuffle": False}
+    shared = {
+        "eta0": 0.01,
+        "alpha": 1e-4,
+        "epsilon": 0.1,
+        "max_iter": 2,
+        "tol": None,
+        "shuffle": False,
+    }
     ours = SGDRegressor(standardize=False, **shared | options).fit(*base)
     theirs = linear_model.SGDRegressor(**shared | options).fit(*base)
     assert_allclose(theta(ours), theta(theirs), rtol=0, atol=1e-9)
@@ -89,7 +104,9 @@ def test_sparse_equals_dense(options, d):
     y, weights = 100 + X[:, 1] + rng.standard_normal(700), rng.random(700)
     model = SGDRegressor(**options, alpha=0.01, max_iter=2, tol=None, random_state=0)
     expected = model.fit(X, y, sample_weight=weights).predict(X)
-    assert_allclose(model.fit(sparse.csr_array(X), y, sample_weight=weights).predict(X), expected, atol=1e-6)
+    assert_allclose(
+        model.fit(sparse.csr_array(X), y, sample_weight=weights).predict(X), expected, atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("name", tables.NAMES[:-1])
@@ -140,7 +157,15 @@ def test_the_plain_rule_raises_when_it_diverges(base):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"loss": "huber"}, {"momentum": 0.5, "batch_size": 9}, {"degree": 2}, {"alpha": 0.1, "penalty": "l1"}], ids=str
+    "options",
+    [
+        {},
+        {"loss": "huber"},
+        {"momentum": 0.5, "batch_size": 9},
+        {"degree": 2},
+        {"alpha": 0.1, "penalty": "l1"},
+    ],
+    ids=str,
 )
 def test_epochs_one_at_a_time_are_the_same_fit(base, options):
     whole = SGDRegressor(max_iter=10, tol=None, random_state=0, **options).fit(*base)
@@ -152,7 +177,11 @@ def test_epochs_one_at_a_time_are_the_same_fit(base, options):
     assert_allclose(theta(warm), theta(whole), atol=1e-10)
 
 
-@pytest.mark.parametrize("options", [{}, {"alpha": 0.1, "penalty": "elasticnet"}, {"standardize": False, "eta0": 0.01}], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"alpha": 0.1, "penalty": "elasticnet"}, {"standardize": False, "eta0": 0.01}],
+    ids=str,
+)
 def test_single_numpy_rows_match_the_general_path(base, options):
     (X, y), quick, general = base, *(SGDRegressor(random_state=0, **options) for _ in range(2))
     for i in range(200):

@@ -22,7 +22,9 @@ def test_the_kernel_gives_the_sums_of_the_cpu(cupy, rng, d, dtype, loss):
     arguments = rng.random(d), rng.standard_normal((1, d + 1)), [loss]
     used = slice(d + (3 if loss == Loss() else 5))
     found = DeviceTable.read(cupy.asarray(X), y, weights).gradient(*arguments)
-    assert_allclose(found[0, used], Table.read(X, y, weights).gradient(*arguments)[0, used], atol=1e-11)
+    assert_allclose(
+        found[0, used], Table.read(X, y, weights).gradient(*arguments)[0, used], atol=1e-11
+    )
 
 
 @pytest.mark.parametrize("options", [{}, {"degree": 2}, {"loss": "huber", "epsilon": 1.0}], ids=str)
@@ -48,7 +50,9 @@ def test_real_tables(card, name, data_folder):
 
 
 @pytest.mark.parametrize("loss", LOSSES)
-@pytest.mark.parametrize(("shape", "penalty"), [((50_000, 20), None), ((50_000, 400), "l2"), ((90, 600), "l1")])
+@pytest.mark.parametrize(
+    ("shape", "penalty"), [((50_000, 20), None), ((50_000, 400), "l2"), ((90, 600), "l1")]
+)
 def test_every_loss(card, rng, loss, shape, penalty):
     X, y = correlated(rng, *shape)
     model = GDRegressor(loss, penalty=penalty, alpha=0.5, epsilon=1.0, max_iter=3000)
@@ -94,6 +98,8 @@ def test_the_kernel_compiles_and_stays_in_registers(monkeypatch, d, dtype):
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: hopper)
     given, double = getattr(numba, dtype), numba.float64
     signature = given[:, ::1], given[::1], double[::1], double[::1], double[:, ::1]
-    ptx, _ = cuda.compile_ptx(gradient_source(shape_for(d, given.bitwidth // 8, True)), signature, cc=(9, 0))
+    ptx, _ = cuda.compile_ptx(
+        gradient_source(shape_for(d, given.bitwidth // 8, True)), signature, cc=(9, 0)
+    )
     assert "shfl.sync" in ptx
     assert "ld.local" not in ptx
