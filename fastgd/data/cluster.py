@@ -9,6 +9,7 @@ import numpy as np
 
 from fastgd.data.blocks import Blocks
 from fastgd.data.containers import as_values
+from fastgd.data.features import NO_ROWS
 from fastgd.data.table import Table
 from fastgd.extras import require
 
@@ -106,13 +107,17 @@ class Cluster(Blocks):
             ]
         total: T | None = values[0].compute()
         if total is None:
-            raise ValueError("X has no rows (0 samples), and at least 1 is required.")
+            raise ValueError(NO_ROWS)
         return total
 
     def tables(self) -> Iterator[Table]:
         """The blocks that have rows, fetched one at a time."""
         tables = (_read(*self.dask.compute(*block), self.n_jobs) for block in self.blocks)
         return (table for table in tables if table.n_rows)
+
+
+def _map(function: Callable[[Any], Any], block: Any, columns: tuple[int, ...]) -> Any:
+    return function(block) if block.shape[0] else np.empty((0, *columns))
 
 
 def map_rows(function: Callable[[Any], Any], X: Any, columns: tuple[int, ...]) -> Any:
@@ -122,7 +127,7 @@ def map_rows(function: Callable[[Any], Any], X: Any, columns: tuple[int, ...]) -
     sizes = _sizes(X) or [np.nan] * len(blocks)
     parts = [
         arrays.from_delayed(
-            dask.delayed(operator.call)(shared, block), (size, *columns), np.float64
+            dask.delayed(_map)(shared, block, columns), (size, *columns), np.float64
         )
         for block, size in zip(blocks, sizes, strict=True)
     ]

@@ -1,6 +1,5 @@
 """CuPy arrays and PyTorch CUDA tensors, as a ``Source``. Only sums over rows reach the host."""
 
-import functools
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastgd.data.containers import as_values, check_shape, check_targets, place
-from fastgd.data.features import LARGEST, describe
+from fastgd.data.features import LARGEST, NO_ROWS, describe
 from fastgd.data.moments import Moments, surveyed
 from fastgd.data.polynomial import Basis
 from fastgd.data.source import Bend, View
@@ -17,6 +16,7 @@ from fastgd.extras import require
 from fastgd.kernels.gradient import SUM_UZ, SUMS
 from fastgd.kernels.losses import SQUARED, Loss, curvature
 from fastgd.kernels.simd import Floats
+from fastgd.lazy import lazy
 
 BLOCKS = 132, 792  # of threads, at least and at most: multiples of what a large card runs at once
 _BLOCK_VALUES = 2**26  # of the float64 copies that matrix products are given
@@ -26,8 +26,7 @@ def is_on_device(X: Any) -> bool:
     """Whether this is an array in a GPU's memory."""
     return type(X) is not np.ndarray and (
         getattr(X, "is_cuda", False) is True
-        or hasattr(type(X), "__cuda_array_interface__")
-        and not hasattr(X, "is_cuda")
+        or (hasattr(type(X), "__cuda_array_interface__") and not hasattr(X, "is_cuda"))
     )
 
 
@@ -76,7 +75,7 @@ class DeviceTable:
             y = y if y is None else _as_cupy(y, "y")
             check_targets(y, len(X))
             if len(X) == 0:
-                raise ValueError("X has no rows (0 samples), and at least 1 is required.")
+                raise ValueError(NO_ROWS)
             given = _cupy().empty(0) if weights is None else _as_cupy(weights, "sample_weight")
             if weights is not None and given.shape != (len(X),):
                 raise ValueError(
@@ -107,7 +106,7 @@ class DeviceTable:
         """The number of rows."""
         return len(self.X)
 
-    @functools.cached_property
+    @lazy
     def weight(self) -> float:
         """The sum of the weights."""
         return float(self.weights.sum() if self.weights.size else self.n_rows)
@@ -155,7 +154,7 @@ class DeviceTable:
             _check_cells(self.X[rows], "X", rows.start)
         _check_cells(self.y[:, 0] if self.flat else self.y, "y")
 
-    @functools.cached_property
+    @lazy
     def _whole(self) -> "_Launcher":
         return _Launcher(self.X, self.y, self.weights)
 

@@ -1,6 +1,5 @@
 """The terms of a matrix in memory: how kernels should read them, predictions, and what is wrong."""
 
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,9 +13,11 @@ from fastgd.kernels.gradient import predict
 from fastgd.kernels.pack import unpack
 from fastgd.kernels.rows import IN_ORDER, Dense, Rows, Sparse, Staged
 from fastgd.kernels.simd import LANES, Floats, Indices, aligned, padded
+from fastgd.lazy import lazy
 
 LARGEST = 1e150  # squares, and sums of many squares, must not overflow
 BLOCK_VALUES = 2**19
+NO_ROWS = "X has no rows (0 samples), and at least 1 is required."
 
 
 def check_finite(values: Floats, name: str, first_row: int = 0, labels: Any = None) -> None:
@@ -46,7 +47,7 @@ class Features:
     basis: Basis | None
     n_jobs: int | None
 
-    @functools.cached_property
+    @lazy
     def staged(self) -> Staged:
         """The rows, to be packed a tile at a time."""
         layout = self.matrix.layout
@@ -104,6 +105,8 @@ class Features:
     def predict(self, center: Floats, thetas: Floats, order: Indices = IN_ORDER) -> Floats:
         """(x - center) . w + b, with a column for each row (w, b) of ``thetas``."""
         X, n_rows = self.fastest, order.size or self.matrix.n_rows
+        if n_rows == 0:
+            raise ValueError(NO_ROWS)
         thetas, center = pad(thetas, X.width + 1), pad_center(X, center)
         if isinstance(X, Sparse):
             thetas[:, X.width] -= thetas[:, : X.width] @ center[: X.width]

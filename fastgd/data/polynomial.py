@@ -15,6 +15,7 @@ import numpy as np
 
 from fastgd.kernels.rows import Terms
 from fastgd.kernels.simd import Floats, Indices, padded
+from fastgd.lazy import lazy
 
 MAX_TERMS = 1_000_000
 MAX_DEGREE = 50
@@ -59,7 +60,7 @@ class _Tree:
             values[..., level] = values[..., self.parent[level]] * points[..., self.factor[level]]
         return values
 
-    @functools.cached_property
+    @lazy
     def splits(self) -> tuple[Indices, Indices, Indices, Floats]:
         """Every way to write a monomial as a product: whole, kept, dropped, binomial count."""
         root = np.zeros(1, np.int64)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import narwhals as nw
+import numpy as np
 
 from fastgd import parameters
 from fastgd.extras import require
@@ -36,46 +37,51 @@ class Scan:
     def _frames(self, columns: list[str]) -> Iterator[Any]:
         size = max(1024, _CHUNK_VALUES // len(columns))
         if nw.dependencies.is_polars_lazyframe(self.source):
-            yield from self.source.select(
-                require("polars", "polars").selectors.by_name(columns)
-            ).collect_batches(chunk_size=size)
+            names = self.source.collect_schema().names()
+            # By position, since Polars reads some names as patterns.
+            chosen = require("polars", "polars").nth([names.index(name) for name in columns])
+            yield from self.source.select(chosen).collect_batches(chunk_size=size)
             return
-        arrow = require("pyarrow", "arrow")
-        for batch in self.source.to_batches(
-            columns=columns, batch_size=size, batch_readahead=2, fragment_readahead=1
-        ):
-            yield arrow.Table.from_batches([batch])
+        options = {"batch_size": size, "batch_readahead": 2, "fragment_readahead": 1}
+        for batch in self.source.to_batches(columns=columns, **options):
+            yield require("pyarrow", "arrow").Table.from_batches([batch])
 
     def _complete(self, frame: Any, others: list[str]) -> Any:
         """The rows without a missing cell. NaN among the features is left for the fit to refuse."""
-        keep = None
-        for column in frame.iter_columns():
-            gaps = column.is_null() if column.null_count() else None
-            if column.dtype.is_float() and (self.missing == "drop" or column.name in others):
-                gaps = column.is_nan().fill_null(True)
-            if gaps is None or not gaps.any():
+        wrapped, gaps = nw.from_native(frame), np.zeros(len(frame), bool)
+        for name, dtype in wrapped.schema.items():
+            column = wrapped.get_column(name)
+            if dtype.is_float() and (self.missing == "drop" or name in others):
+                gaps |= np.isnan(column.to_numpy())
+            elif column.null_count():
+                gaps |= np.asarray(frame[name].is_null())
+            else:
                 continue
-            if self.missing == "raise":
+            if self.missing == "raise" and gaps.any():
                 raise ValueError(
-                    f"Column {column.name!r} is missing a value in row "
-                    f'{self.n_rows + gaps.arg_true()[0]}. Use missing="drop" to skip such rows.'
+                    f"Column {name!r} is missing a value in row {self.n_rows + gaps.argmax()}. "
+                    'Use missing="drop" to skip such rows.'
                 )
-            keep = ~gaps if keep is None else keep & ~gaps
-        return frame if keep is None else frame.filter(keep)
+        return frame.filter(~gaps) if gaps.any() else frame
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         self.n_rows = self.n_dropped = 0
         weights = [self.sample_weight] if self.sample_weight else []
         others = [*([self.target] if isinstance(self.target, str) else self.target), *weights]
-        for native in self._frames(list(dict.fromkeys(self.features + others))):
-            whole = nw.from_native(native, eager_only=True)
+        for whole in self._frames(list(dict.fromkeys(self.features + others))):
             frame = self._complete(whole, others)
             self.n_rows += len(frame)
             self.n_dropped += len(whole) - len(frame)
             if len(frame):
-                yield tuple(
-                    frame[part].to_native() for part in (self.features, self.target, *weights)
-                )
+                yield tuple(_pick(frame, part) for part in (self.features, self.target, *weights))
+
+
+def _pick(frame: Any, names: str | list[str]) -> Any:
+    if isinstance(names, str):
+        return frame[names]
+    if nw.dependencies.is_pyarrow_table(frame):
+        return frame.select(names)
+    return type(frame)([frame[name] for name in names])
 
 
 def scan(

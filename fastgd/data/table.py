@@ -1,6 +1,5 @@
 """Rows in memory, as a ``Source``. Streams and Dask hand each of their blocks to one of these."""
 
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -16,7 +15,7 @@ from fastgd.data.containers import (
     as_weights,
     check_targets,
 )
-from fastgd.data.features import BLOCK_VALUES, Features, check_finite
+from fastgd.data.features import BLOCK_VALUES, NO_ROWS, Features, check_finite
 from fastgd.data.moments import FAR, Moments, surveyed
 from fastgd.data.polynomial import Basis
 from fastgd.data.source import Bend, View
@@ -26,6 +25,7 @@ from fastgd.kernels import gradient, moments
 from fastgd.kernels.losses import Loss
 from fastgd.kernels.rows import IN_ORDER, Array, Data, Rows, Sparse
 from fastgd.kernels.simd import Floats, Indices, padded
+from fastgd.lazy import lazy
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Table:
     def require_rows(self) -> Self:
         """Refuse a table with nothing to learn from."""
         if self.n_rows == 0:
-            raise ValueError("X has no rows (0 samples), and at least 1 is required.")
+            raise ValueError(NO_ROWS)
         if self.weight == 0:
             raise ValueError("sample_weight is zero for every row, so there is nothing to fit.")
         return self
@@ -103,7 +103,7 @@ class Table:
         """The cost of reading a row, in dense values."""
         return self.features.row_work
 
-    @functools.cached_property
+    @lazy
     def counted(self) -> Indices | None:
         """The rows whose weight is not zero, or None if that is all of them."""
         weights = self._weights_in_use
@@ -111,7 +111,7 @@ class Table:
             return None
         return self.rows[weights > 0] if self.rows.size else np.flatnonzero(weights)
 
-    @functools.cached_property
+    @lazy
     def weight(self) -> float:
         """The sum of the weights."""
         return float(self._weights_in_use.sum() if self.weights.size else self.n_rows)
@@ -170,7 +170,7 @@ class Table:
         self.features.check_values()
         check_finite(self.y[:, 0] if self.flat else self.y, "y")
 
-    @functools.cached_property
+    @lazy
     def origin(self) -> Floats:
         """A typical value of each term and target: the median of three rows."""
         pool = self.rows if self.counted is None else self.counted
@@ -181,7 +181,7 @@ class Table:
         three.sort(axis=0)
         return three[1]
 
-    @functools.cached_property
+    @lazy
     def sparse_rows(self) -> Sparse | None:
         """Sparse rows, with columns that lie far from zero shifted if every row stores them.
 

@@ -223,7 +223,7 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):  # type:
             The predictions: a lazy Dask array for Dask input, and on the GPU for input there.
         """
         attributes = vars(self)
-        if type(X) is np.ndarray and X.size <= 4096 and "feature_names_in_" not in attributes:
+        if type(X) is np.ndarray and 0 < X.size <= 4096 and "feature_names_in_" not in attributes:
             # For a few rows, setting up a pass would cost many times the arithmetic.
             coef = attributes.get("coef_")
             if (

@@ -53,7 +53,7 @@ def clip(x: Any, low: Any, high: Any) -> Any:
 
 @inline
 def derive(r: Any, loss: Loss) -> tuple[Any, Any]:
-    """z and u, for numbers, Blocks or NumPy arrays."""
+    """Z and u, for numbers, Blocks or NumPy arrays."""
     z = r - clip(r, -loss.dead, loss.dead)
     return z, clip(z * loss.slope, loss.low, loss.high)
 

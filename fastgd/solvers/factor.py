@@ -1,11 +1,10 @@
 """A Cholesky factorisation that finds collinear columns instead of failing on them."""
 
-import functools
-
 import numpy as np
 from scipy.linalg import blas, lapack
 
 from fastgd.kernels.simd import Floats, Indices
+from fastgd.lazy import lazy
 
 # A column with less than this share of its variance to itself is, as far as a covariance matrix
 # can tell, a combination of the others.
@@ -53,7 +52,7 @@ class Factor:
             null[self.kept] = -lapack.dtrtrs(self.lower, lower[rank:, :rank].T, lower=1, trans=1)[0]
         self.null = np.linalg.qr(null)[0]
 
-    @functools.cached_property
+    @lazy
     def smallest(self) -> float:
         """An estimate, by inverse iteration, of the least eigenvalue that the factor holds."""
         first = _solve(self.lower, np.cos(np.arange(len(self.lower)) ** 2.0))

@@ -3,7 +3,6 @@
 The intercept is eliminated first, which is the same as centring the columns on their mean.
 """
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from fastgd.data.moments import Moments
 from fastgd.data.source import View
 from fastgd.kernels.simd import Floats
+from fastgd.lazy import lazy
 from fastgd.solvers.factor import Factor
 from fastgd.solvers.lasso import Lasso
 from fastgd.solvers.objective import Objective, Point
@@ -36,7 +36,7 @@ class Metric:
         center = self.center[self.columns] if self.combinations is None else np.zeros(d)
         self.mean = self.moments.mean_from(center)
 
-    @functools.cached_property
+    @lazy
     def hessian(self) -> Floats:
         """H for the coefficients, once the intercept has been eliminated."""
         d, l2, free = self.moments.width, self.objective.l2, self.objective.fit_intercept
@@ -53,17 +53,17 @@ class Metric:
             matrix.flat[:: d + 1] += l2
         return matrix
 
-    @functools.cached_property
+    @lazy
     def factor(self) -> Factor:
         """The factorisation of a whole matrix."""
         return Factor(self.hessian, self.least)
 
-    @functools.cached_property
+    @lazy
     def lasso(self) -> Lasso:
         """The solver for steps with an L1 penalty."""
         return Lasso(self.hessian)
 
-    @functools.cached_property
+    @lazy
     def inverse_diagonal(self) -> Floats:
         """1 / H for a diagonal H, with zeros for constant columns, and then for the intercept."""
         diagonal = np.append(self.hessian, self.curvature)

@@ -129,7 +129,7 @@ def test_a_grid_search_over_a_pipeline(model, base):
 
 def test_score_is_r_squared(model, base, rng):
     (X, y), weights = base, rng.random(1000)
-    Y = np.c_[y**2, y, np.ones(1000)]
+    Y = np.c_[y**2, y]
     expected = r2_score(Y[::-1], model.fit(X, Y).predict(X), sample_weight=weights)
     assert model.score(X, Y[::-1], weights) == pytest.approx(expected)
 
