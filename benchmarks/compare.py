@@ -10,8 +10,8 @@ from benchmarks.race import OURS, race
 
 DOCS = Path(__file__).parents[1] / "docs"
 CHARTED = (
-    "batch sgd sgd_shuffled minibatch least_squares sparse_ridge polynomial lasso sparse_lasso huber "
-    "quantile estimator_epochs sparse_epochs default_sgd one_row stream dask sweep"
+    "batch sgd sgd_shuffled minibatch least_squares sparse_ridge polynomial lasso sparse_lasso "
+    "huber quantile estimator_epochs sparse_epochs default_sgd one_row stream dask sweep"
 )
 
 

@@ -90,7 +90,8 @@ def measure(baseline: Path, names: list[str]) -> dict[str, tuple[Side, Side]]:
                 print(f"{name:<24}{new.error or f'not compared; at the baseline, {old.error}'}")
             else:
                 print(
-                    f"{name:<24}{min(new.seconds) * 1e3:8.2f} ms {slowdown(old, new):6.2f}x {new.peak / 1e6:7.1f} MB",
+                    f"{name:<24}{min(new.seconds) * 1e3:8.2f} ms {slowdown(old, new):6.2f}x "
+                    f"{new.peak / 1e6:7.1f} MB",
                     flush=True,
                 )
     print()

@@ -39,7 +39,7 @@ def timed(calls, rounds=5):
 
 
 def one_pass(m, d, dtype):
-    """Print the fused kernel beside a copy, which measures the bandwidth, and beside two products."""
+    """Print the fused kernel beside a copy, which measures the bandwidth, and two products."""
     X, y = table(m, d, dtype)
     w, spare, source = torch.rand_like(X[0]), torch.empty_like(X), DeviceTable.read(X, y)
     cX, cy, cw = map(cupy.from_dlpack, (X, y, w))
@@ -53,8 +53,9 @@ def one_pass(m, d, dtype):
     )
     bandwidth, ours = 2 * X.nbytes / seconds["copy"], seconds["fastgd"]
     print(
-        f"pass {m:,} x {d} {dtype}: {ours * 1e3:.2f} ms, {(X.nbytes + y.nbytes) / ours / bandwidth:.0%} "
-        f"of {bandwidth / 1e12:.2f} TB/s, {min(seconds['torch'], seconds['cupy']) / ours:.2f}x two products"
+        f"pass {m:,} x {d} {dtype}: {ours * 1e3:.2f} ms, "
+        f"{(X.nbytes + y.nbytes) / ours / bandwidth:.0%} of {bandwidth / 1e12:.2f} TB/s, "
+        f"{min(seconds['torch'], seconds['cupy']) / ours:.2f}x two products"
     )
 
 
@@ -86,7 +87,7 @@ def whole_fit(m, d, dtype):
     try:
         lstsq(X, y)
         calls["lstsq"] = lambda: lstsq(X, y)
-    except torch.linalg.LinAlgError:
+    except (torch.linalg.LinAlgError, torch.OutOfMemoryError):
         print("    lstsq fails at this size")
     seconds, fits = timed(calls, rounds=3)
     X = X.double()

@@ -11,7 +11,8 @@ import threadpoolctl
 from benchmarks import peers
 from benchmarks.race import OURS, Outcome
 
-HEAD = "| Case | fastgd | Fastest peer | Its time | Ratio (range) | Other peers |\n|---|--:|---|--:|--:|---|"
+HEAD = "| Case | fastgd | Fastest peer | Its time | Ratio (range) | Other peers |\n"
+HEAD += "|---|--:|---|--:|--:|---|"
 PACKAGES = (
     "numpy numba scikit-learn jax scikit-learn-intelex glum skglm statsmodels pyarrow dask dask-ml"
 )
@@ -33,8 +34,8 @@ def machine() -> str:
         sorted({f"{p['internal_api']} {p.get('architecture', '')}".strip() for p in pools})
     )
     return (
-        f"Measured on {datetime.date.today()}: {cpu}, {peers.THREADS} threads, {platform.system()}, "
-        f"Python {platform.python_version()}, {versions}; BLAS: {blas}."
+        f"Measured on {datetime.date.today()}: {cpu}, {peers.THREADS} threads, "
+        f"{platform.system()}, Python {platform.python_version()}, {versions}; BLAS: {blas}."
     )
 
 

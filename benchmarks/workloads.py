@@ -38,7 +38,7 @@ class Workload(NamedTuple):
 
     @functools.lru_cache(maxsize=1)  # noqa: B019  (keeps one table, on purpose)
     def make(self, seed: int = 0) -> tuple[Any, Any]:
-        """X and y. Seeds give different rows of one model, in which a third of the columns are idle."""
+        """X and y. Seeds give different rows of one model. A third of the columns are idle."""
         kind, m, d = self[:3]
         model, rng = np.random.default_rng(d), np.random.default_rng([d, seed])
         coef = model.standard_normal(d) * (np.arange(d) % 3 < 2)

@@ -45,9 +45,7 @@ def million_rows() -> None:
     with np.printoptions(precision=3):
         print(f"GDRegressor, {seconds * 1e3:.0f} ms: {np.append(model.intercept_, model.coef_)}\n")
     backends = "numba", "literal", "numpy", "python"
-    print(
-        f"{'one epoch, ms':<14}{''.join(f'{name:>11}' for name in backends)}   largest error in theta"
-    )
+    print(f"{'one epoch, ms':<14}{''.join(f'{name:>11}' for name in backends)}   error in theta")
     for name, rate in ("batch", 1.0), ("stochastic", 1e-4), ("minibatch", 1e-3):
         method, cells = getattr(fastgd, f"{name}_gradient_descent"), []
         for backend in backends:

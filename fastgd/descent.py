@@ -12,9 +12,9 @@ from fastgd.data.containers import as_matrix, as_values
 from fastgd.data.features import Features, check_finite
 from fastgd.data.moments import Moments
 from fastgd.data.table import Table
+from fastgd.kernels.arrays import Floats
+from fastgd.kernels.blas import serial_blas
 from fastgd.kernels.rule import Scaling
-from fastgd.kernels.simd import Floats
-from fastgd.kernels.threads import serial_blas
 from fastgd.progress import progress_bar
 from fastgd.solvers import backends, rates
 from fastgd.solvers.epochs import DescentResult, DivergenceError, costs_at, drive

@@ -33,9 +33,8 @@ def check_integer(
     name: str, value: Any, low: int, high: float = math.inf, *, also: Collection[Any] = ()
 ) -> None:
     """Require an integer from ``low`` to ``high``, or one of ``also``."""
-    if not (
-        _is_among(value, also) or (isinstance(value, numbers.Integral) and low <= value <= high)
-    ):  # type: ignore[operator]
+    within = isinstance(value, numbers.Integral) and low <= int(value) <= high
+    if not (within or _is_among(value, also)):
         limits = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
         raise _refuse(name, f"an integer {limits}", value, also)
 

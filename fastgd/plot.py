@@ -11,7 +11,7 @@ import numpy as np
 from fastgd import parameters
 from fastgd.data.table import Table
 from fastgd.extras import require
-from fastgd.kernels.simd import Floats
+from fastgd.kernels.arrays import Floats
 from fastgd.solvers.epochs import DescentResult
 from fastgd.solvers.model import Model
 
@@ -27,7 +27,7 @@ def _axes(ax: Any, **options: Any) -> Any:
 
 
 def _legend(ax: Any, lines: list[Any]) -> None:
-    """Label the lines with the user's words as they stand, whatever Matplotlib would read in them."""
+    """Label the lines with the user's words as they stand, not as Matplotlib's mathematics."""
     if lines:
         legend = ax.legend(lines, ["line"] * len(lines))
         for text, line in zip(legend.get_texts(), lines, strict=True):
@@ -211,16 +211,16 @@ def history(runs: Any, *, ax: Any = None) -> Any:
 
 
 def cost_surface(
-    X: Any, y: Any, runs: Any = None, *, kind: Literal["contour", "3d"] = "contour", ax: Any = None
+    runs: Any, X: Any, y: Any, *, kind: Literal["contour", "3d"] = "contour", ax: Any = None
 ) -> Any:
     """Draw the cost J(theta0, theta1) of a line through one column, with the paths of some runs.
 
     Parameters
     ----------
+    runs : DescentResult or fitted estimator, a list or dict of them, or None
+        A run made with ``record_path=True`` is drawn as a path, and any other as a point.
     X, y : array-like of shape (m,) or (m, 1)
         The data. It is read once, whatever its size.
-    runs : DescentResult or fitted estimator, or a list or dict of them, optional
-        A run made with ``record_path=True`` is drawn as a path, and any other as a point.
     kind : {"contour", "3d"}, default="contour"
         Contour lines, or a surface in three dimensions.
     ax : matplotlib.axes.Axes, optional

@@ -21,4 +21,4 @@ def progress_bar(verbose: bool | int, total: int) -> Iterator[Callable[[float, f
             bar.update(min(done, total) - bar.n)
 
         yield report
-        bar.total = bar.n  # a run that stops early has finished, not stalled
+        bar.total = round(bar.n)  # a run that stops early has finished, not stalled

@@ -5,8 +5,8 @@ import numpy as np
 import fastgd
 
 rng = np.random.default_rng(0)
-X = rng.standard_normal((60_000, 40))  # large enough that every interface uses its threads
-y = X @ rng.standard_normal(40) + rng.standard_normal(len(X))
+X = rng.standard_normal((40_000, 70))  # large enough that every interface uses its threads
+y = X @ rng.standard_normal(70) + rng.standard_normal(len(X))
 
 
 def answer(_=None):

@@ -91,6 +91,35 @@ def optimum(model, X, y, weights=None):
     return optimize.minimize(value, start, jac=True, bounds=bounds, options=options).fun
 
 
+def cornered_ridge(model, X, y, weights=None):
+    """A lower bound, tight at the optimum, for a loss with a corner and an L2 term: its dual."""
+    X, (l1, l2), m = dense(X), penalties(model), len(y)
+    w = np.ones(m) / m if weights is None else weights / np.sum(weights)
+    X, y, w = X[w > 0], y[w > 0], w[w > 0]
+    q, tube = model.quantile, (model.epsilon_ or 0.0) * np.tile(w, 2)
+    limits = np.repeat([1 - q, q] if model.loss == "quantile" else [1, 1], len(y))
+    A = np.vstack([np.diag(w), -np.diag(w)])  # the derivative is a positive less a negative part
+    X = X - model.fit_intercept * (w @ X)
+
+    def negative(v):
+        u = v @ A
+        pull = u @ X - np.clip(u @ X, -l1, l1)
+        return u @ y + tube @ v + pull @ pull / (2 * l2), A @ (y + X @ pull / l2) + tube
+
+    balanced = [optimize.LinearConstraint(A.sum(axis=1), 0, 0)] if model.fit_intercept else []
+    options = {"ftol": 1e-10, "maxiter": 400}
+    bounds, start = optimize.Bounds(0, limits), np.zeros(len(limits))
+    return -optimize.minimize(
+        negative,
+        start,
+        jac=True,
+        bounds=bounds,
+        constraints=balanced,
+        method="SLSQP",
+        options=options,
+    ).fun
+
+
 def excess(model, X, y, weights=None):
     """How far a fitted estimator is above its optimum, relatively."""
     l1, l2 = penalties(model)

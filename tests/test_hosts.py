@@ -93,7 +93,8 @@ def test_a_parallel_grid_search(expected, backend):
         from sklearn.model_selection import GridSearchCV
         for model in fastgd.GDRegressor(), fastgd.SGDRegressor(random_state=0):
             with joblib.parallel_config({backend!r}):
-                searches = [GridSearchCV(model, {{"alpha": [0, 1]}}, cv=2, n_jobs=n).fit(X, y) for n in (1, 2)]
+                searches = [GridSearchCV(model, {{"alpha": [0, 1]}}, n_jobs=n) for n in (1, 2)]
+                searches = [search.fit(X, y) for search in searches]
             print(np.array_equal(*(search.cv_results_["mean_test_score"] for search in searches)))
     """
     assert run(code).split() == ["True", "True"]
@@ -116,7 +117,8 @@ def test_numbas_own_threads_are_never_started(expected, layer):
     ],
 )
 def test_limits_on_threads_are_obeyed(expected, limit, variables):
-    code = f"{limit}\nimport threading; first, answers = answer(), []; assert threading.active_count() == 1"
+    code = f"{limit}\nimport threading; first, answers = answer(), []\n"
+    code += "assert threading.active_count() == 1"
     assert run(code + REPORT, **variables) == expected
 
 
@@ -124,10 +126,11 @@ def test_blas_gets_its_threads_back(expected):
     code = """
         import scipy.linalg, threadpoolctl
         from concurrent.futures import ThreadPoolExecutor
-        counts = lambda: [p["num_threads"] for p in threadpoolctl.threadpool_info() if p["user_api"] == "blas"]
+        blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
+        counts = lambda: [library["num_threads"] for library in blas.info()]
         before = counts()
         list(ThreadPoolExecutor(4).map(answer, range(8)))
-        print(counts() == before)
+        print(counts() == before or (before, counts()))
     """
     assert run(code) == "True"
 

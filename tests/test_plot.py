@@ -52,8 +52,8 @@ def test_history_of_several_runs(base):
 
 def test_paths_lie_on_the_cost_surface(line, ax):
     result = fastgd.batch_gradient_descent(*line, 0.1, 20, record_path=True)
-    assert_array_equal(plot.cost_surface(*line, result, ax=ax).lines[0].get_xydata(), result.path)
-    solid = plot.cost_surface(*line, result, kind="3d", ax=Figure().add_subplot(projection="3d"))
+    assert_array_equal(plot.cost_surface(result, *line, ax=ax).lines[0].get_xydata(), result.path)
+    solid = plot.cost_surface(result, *line, kind="3d", ax=Figure().add_subplot(projection="3d"))
     assert_allclose(solid.lines[0].get_data_3d()[2], fastgd.cost(*line, result.path))
 
 
@@ -71,4 +71,4 @@ def test_names_stay_text(base, ax):
 
 def test_a_surface_needs_one_column(base):
     with pytest.raises(ValueError, match="one column"):
-        plot.cost_surface(*base)
+        plot.cost_surface(None, *base)

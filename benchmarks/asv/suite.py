@@ -65,5 +65,6 @@ class Startup:
         )
 
     def timeraw_cached_start(self):
-        warm = f"import subprocess, sys; subprocess.run([sys.executable, '-P', '-c', '{IMPORT}; {FIRST_CALL}'])"
+        command = f"[sys.executable, '-P', '-c', '{IMPORT}; {FIRST_CALL}']"
+        warm = f"import subprocess, sys; subprocess.run({command})"
         return FIRST_CALL, f"{warm}; {IMPORT}"

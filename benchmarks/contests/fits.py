@@ -165,4 +165,4 @@ def growth(share):
             fit = partial(GDRegressor().fit, *size.make())
             measured.append((min(clock(fit)[0] for _ in range(3)) * 1e3, peak_bytes(fit) / 1e6))
         (small, lean), (large, full) = measured
-        yield f"To {workload.scaled(share)}: {small:.1f} to {large:.1f} ms, {lean:.1f} to {full:.1f} MB."
+        yield f"To {size}: {small:.1f} to {large:.1f} ms, and {lean:.1f} to {full:.1f} MB."

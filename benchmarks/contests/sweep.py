@@ -111,7 +111,7 @@ def in_chunks(method, X, y, given):
     return Contest("", calls, peers.objective(X, y), 0.25, ("scikit-learn",))
 
 
-# For each call: its contest, the kinds of table that suit it, and the most values its peers can bear.
+# For each call: its contest, the tables that suit it, and the most values its peers can bear.
 ANY = ["raw", "heavy", "collinear"]
 CALLS = {
     "fit": (exact, ANY, 6e7),

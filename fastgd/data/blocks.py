@@ -3,15 +3,15 @@
 import copy
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
 from fastgd.data.moments import Moments
 from fastgd.data.polynomial import Basis
 from fastgd.data.source import Bend, View
 from fastgd.data.table import Table
+from fastgd.kernels.arrays import Floats
 from fastgd.kernels.losses import Loss
-from fastgd.kernels.simd import Floats
 
 T = TypeVar("T")
 
@@ -40,8 +40,8 @@ class Blocks(ABC):
         """Add up a function's values over the tables that have rows, in a fixed order."""
 
     @abstractmethod
-    def tables(self) -> Iterator[Table]:
-        """The tables that have rows, one at a time in this process, with no basis."""
+    def for_each(self, function: Callable[[Table], None]) -> None:
+        """Call a function on each table that has rows, in turn and in this thread."""
 
     @property
     def width(self) -> int:

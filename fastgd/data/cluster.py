@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -110,10 +110,12 @@ class Cluster(Blocks):
             raise ValueError(NO_ROWS)
         return total
 
-    def tables(self) -> Iterator[Table]:
-        """The blocks that have rows, fetched one at a time."""
-        tables = (_read(*self.dask.compute(*block), self.n_jobs) for block in self.blocks)
-        return (table for table in tables if table.n_rows)
+    def for_each(self, function: Callable[[Table], None]) -> None:
+        """Call a function on each block that has rows, fetching one at a time."""
+        for block in self.blocks:
+            X, y, weights = self.dask.compute(*block)
+            if (table := _read(X, y, weights, self.n_jobs)).n_rows:
+                function(table)
 
 
 def _map(function: Callable[[Any], Any], block: Any, columns: tuple[int, ...]) -> Any:

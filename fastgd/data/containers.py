@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from fastgd.kernels.arrays import Array, Floats
 from fastgd.kernels.checks import BAD_ROW, UNSORTED, has_duplicates, inspect_structure
 from fastgd.kernels.pack import KINDS, SWAPPED
-from fastgd.kernels.rows import Array, Columns, Dense, Sparse
-from fastgd.kernels.simd import Floats
+from fastgd.kernels.rows import Columns, Dense, Sparse
 from fastgd.kernels.threads import MAX_PARTS, in_parallel
 
 # Each type that is read as plain rows compiles its own kernels, so only common ones are.
@@ -89,7 +89,10 @@ def _as_frame(X: Any) -> Any:
 
     wrapped = nw.from_native(X, pass_through=True, allow_series=True)
     if isinstance(wrapped, nw.LazyFrame):
-        raise TypeError("A lazy frame cannot be read in place. Collect it, or use fastgd.scan.")
+        raise TypeError(
+            "A lazy frame cannot be used here. Collect it first; or fit a Dask frame with fit, and "
+            "a Polars one with fit_stream and fastgd.scan."
+        )
     if isinstance(wrapped, nw.Series):
         return wrapped.to_frame()
     return wrapped if isinstance(wrapped, nw.DataFrame) else None
@@ -191,9 +194,9 @@ def _from_sparse(X: Any, name: str, n_jobs: int | None) -> Matrix:
     if falls.any():
         raise ValueError(f"{name} is not valid CSR: indptr decreases at row {falls.argmax()}.")
     values = _numbers(X.data, name)
-    values = _frozen(np.require(values, values.dtype.newbyteorder("="), "CA"))
+    values = _frozen(np.require(values, values.dtype.newbyteorder("="), ["C", "A"]))
     columns, starts = (
-        _frozen(np.require(index, f"i{index.itemsize}", "CA").view(f"u{index.itemsize}"))
+        _frozen(np.require(index, f"i{index.itemsize}", ["C", "A"]).view(f"u{index.itemsize}"))
         for index in (indices, starts)
     )
     parts = min(MAX_PARTS, 1 + int(starts[-1]) // 2**20)
@@ -275,11 +278,11 @@ def as_weights(weights: Any, n_rows: int) -> Floats:
     array = as_values(weights, "sample_weight")
     if array.shape not in ((), (n_rows,)):
         raise ValueError(f"sample_weight has the shape {array.shape}, but X has {n_rows} rows.")
-    array = np.require(np.broadcast_to(array, n_rows), np.float64, "CA")
+    array = np.require(np.broadcast_to(array, n_rows), np.float64, ["C", "A"])
     if n_rows and not (array.min() >= 0 and array.max() < 1e150):
         row = int(np.argmin((array >= 0) & (array < 1e150)))
         raise ValueError(
-            f"{place('sample_weight', row)} is {array[row]}. Weights must be finite and not negative."
+            f"{place('sample_weight', row)} is {array[row]}. It must be finite and not negative."
         )
     return _frozen(array)
 

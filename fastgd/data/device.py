@@ -9,33 +9,27 @@ import numpy as np
 
 from fastgd.data.containers import as_values, check_shape, check_targets, place
 from fastgd.data.features import LARGEST, NO_ROWS, describe
+from fastgd.data.launch import MOST_PRODUCT_COLUMNS, Gradient, get_cupy, sum_products
 from fastgd.data.moments import Moments, surveyed
 from fastgd.data.polynomial import Basis
 from fastgd.data.source import Bend, View
-from fastgd.extras import require
+from fastgd.kernels.arrays import Floats
 from fastgd.kernels.gradient import SUM_UZ, SUMS
-from fastgd.kernels.losses import SQUARED, Loss, curvature
-from fastgd.kernels.simd import Floats
+from fastgd.kernels.losses import Loss, curvature
 from fastgd.lazy import lazy
 
-BLOCKS = 132, 792  # of threads, at least and at most: multiples of what a large card runs at once
 _BLOCK_VALUES = 2**26  # of the float64 copies that matrix products are given
 
 
 def is_on_device(X: Any) -> bool:
     """Whether this is an array in a GPU's memory."""
-    return type(X) is not np.ndarray and (
-        getattr(X, "is_cuda", False) is True
-        or (hasattr(type(X), "__cuda_array_interface__") and not hasattr(X, "is_cuda"))
-    )
-
-
-def _cupy() -> Any:
-    return require("cupy", "cuda13")
+    if hasattr(type(X), "is_cuda"):  # PyTorch's tensors have the interface on the CPU too
+        return bool(X.is_cuda)
+    return hasattr(type(X), "__cuda_array_interface__")
 
 
 def _as_cupy(values: Any, name: str) -> Any:
-    cupy = _cupy()
+    cupy = get_cupy()
     if not is_on_device(values):
         return cupy.asarray(as_values(values, name).astype(np.float64))
     array = cupy.from_dlpack(values.detach()) if hasattr(values, "detach") else cupy.asarray(values)
@@ -76,12 +70,13 @@ class DeviceTable:
             check_targets(y, len(X))
             if len(X) == 0:
                 raise ValueError(NO_ROWS)
-            given = _cupy().empty(0) if weights is None else _as_cupy(weights, "sample_weight")
+            given = get_cupy().empty(0) if weights is None else _as_cupy(weights, "sample_weight")
             if weights is not None and given.shape != (len(X),):
                 raise ValueError(
                     f"sample_weight has the shape {given.shape}, but X has {len(X)} rows."
                 )
-            _check_cells(given, "sample_weight", low=0.0)
+            if given.size:
+                _check_cells(given, "sample_weight", low=0.0)
             return cls(X, y.reshape(len(y), -1), given.astype(np.float64, copy=False), y.ndim == 1)
 
     @property
@@ -111,6 +106,12 @@ class DeviceTable:
         """The sum of the weights."""
         return float(self.weights.sum() if self.weights.size else self.n_rows)
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether a kernel takes the moments in one read."""
+        plain = self.basis is None and self.X.dtype.itemsize > 2
+        return plain and self.width + self.n_targets < MOST_PRODUCT_COLUMNS
+
     def in_basis(self, basis: Basis | None) -> Self:
         """The same rows, with polynomial terms in this basis."""
         return self if basis is self.basis else replace(self, basis=basis)
@@ -139,7 +140,7 @@ class DeviceTable:
     def _terms(self, X: Any) -> Any:
         if self.basis is None:
             return X
-        cupy = _cupy()
+        cupy = get_cupy()
         return self.basis.expand(
             (X - cupy.asarray(self.basis.shift)) * cupy.asarray(self.basis.scale), cupy
         )
@@ -155,15 +156,15 @@ class DeviceTable:
         _check_cells(self.y[:, 0] if self.flat else self.y, "y")
 
     @lazy
-    def _whole(self) -> "_Launcher":
-        return _Launcher(self.X, self.y, self.weights)
+    def _whole(self) -> Gradient:
+        return Gradient(self.X, self.y, self.weights)
 
-    def _launchers(self) -> Iterator["_Launcher"]:
+    def _launchers(self) -> Iterator[Gradient]:
         if self.basis is None and self.X.dtype.itemsize > 2:
             yield self._whole
             return
         for rows in self._ranges():
-            yield _Launcher(self._terms(self.X[rows]), self.y[rows], self.weights[rows])
+            yield Gradient(self._terms(self.X[rows]), self.y[rows], self.weights[rows])
 
     def gradient(self, center: Floats, thetas: Floats, losses: list[Loss]) -> Floats:
         """For each theta, the summed gradient and then the sums of ``kernels.gradient``."""
@@ -182,8 +183,8 @@ class DeviceTable:
         """Means, and the covariance matrix or only its diagonal, of the terms and targets."""
         with self.X.device:
             first = int((self.weights > 0).argmax()) if self.weights.size else 0
-            origin = _cupy().asnumpy(self._columns(slice(first, first + 1), view))[0]
-            origin = np.append(origin, _cupy().asnumpy(self.y[first])).astype(np.float64)
+            origin = get_cupy().asnumpy(self._columns(slice(first, first + 1), view))[0]
+            origin = np.append(origin, get_cupy().asnumpy(self.y[first])).astype(np.float64)
             return surveyed(
                 lambda at: self._sum_products(at, diagonal, bend, view), origin, self.check_values
             )
@@ -193,7 +194,7 @@ class DeviceTable:
         return replace(self, X=self.y[:, :1], basis=None).moments(diagonal=True)
 
     def _columns(self, rows: slice, view: View | None) -> Any:
-        terms, cupy = self._terms(self.X[rows]), _cupy()
+        terms, cupy = self._terms(self.X[rows]), get_cupy()
         if view is None:
             return terms
         if view.columns is not None:
@@ -203,7 +204,10 @@ class DeviceTable:
     def _sum_products(
         self, origin: Floats, diagonal: bool, bend: Bend | None, view: View | None
     ) -> Moments:
-        cupy, d, total = _cupy(), len(origin) - self.n_targets, 0.0
+        if self.is_narrow and not diagonal and bend is None and view is None:
+            sums = sum_products(self.X, self.y, self.weights, origin)
+            return Moments.from_sums(sums, False, origin, self.width, self.n_rows, None)
+        cupy, d, total = get_cupy(), len(origin) - self.n_targets, 0.0
         start = cupy.asarray(origin)
         for rows in self._ranges():
             y, weights = self.y[rows], self.weights[rows]
@@ -232,47 +236,14 @@ class DeviceTable:
         )
 
     def _fitted(self, rows: slice, center: Floats, thetas: Floats) -> Any:
-        cupy, terms = _cupy(), self._terms(self.X[rows])
+        cupy, terms = get_cupy(), self._terms(self.X[rows])
         w, intercept = thetas[:, :-1], thetas[:, -1] - thetas[:, :-1] @ center
         return terms.astype(np.float64, copy=False) @ cupy.asarray(w.T) + cupy.asarray(intercept)
 
 
-class _Launcher:
-    """The fused kernel on one block of rows. Handing arrays to Numba costs more than a launch."""
-
-    def __init__(self, X: Any, y: Any, weights: Any) -> None:
-        cupy, cuda = _cupy(), require("numba.cuda", "cuda13")
-        from fastgd.kernels.cuda import BLOCK, shape_for
-
-        X = X if X.dtype.itemsize > 2 else X.astype(np.float32)
-        self.shape, self.card = shape_for(X.shape[1], X.itemsize, True), cuda.gpus[X.device.id]
-        groups = BLOCK // self.shape.group
-        blocks = int(np.clip(len(X) // (groups * self.shape.rows), *BLOCKS))
-        self.numbers = cupy.empty(2 * X.shape[1] + 5)
-        self.sums, self.ones = (
-            cupy.empty((blocks * groups, X.shape[1] + SUMS)),
-            cupy.ones(blocks * groups),
-        )
-        with self.card:
-            # On CuPy's stream, the kernel runs in order with whatever else is queued.
-            self.grid = blocks, BLOCK, cuda.external_stream(cupy.cuda.get_current_stream().ptr)
-            arrays = X, weights, self.numbers, self.sums, *y.T
-            self.arrays = [cuda.as_cuda_array(array, sync=False) for array in arrays]
-
-    def __call__(self, target: int, center: Floats, theta: Floats, loss: Loss) -> Floats:
-        from fastgd.kernels.cuda import gradient_kernel
-
-        cupy, (X, weights, numbers, sums, *targets) = _cupy(), self.arrays
-        self.numbers[:] = cupy.asarray(np.concatenate([center, theta, loss]))
-        kernel = gradient_kernel(self.shape._replace(plain=loss == SQUARED and not weights.size))
-        with self.card:
-            kernel[self.grid](X, targets[min(target, len(targets) - 1)], weights, numbers, sums)
-        return cupy.asnumpy(self.ones @ self.sums)
-
-
 def predict(X: Any, basis: Basis | None, center: Floats, thetas: Floats) -> Any:
     """Predictions on the GPU, in the kind of array that X is, with a column for each theta."""
-    array, cupy = _as_cupy(X, "X"), _cupy()
+    array, cupy = _as_cupy(X, "X"), get_cupy()
     check_shape(array.shape, "X")
     with array.device:
         fitted = cupy.empty((len(array), len(thetas)))

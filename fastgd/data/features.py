@@ -9,10 +9,11 @@ import numpy as np
 from fastgd.data.containers import Matrix, place
 from fastgd.data.polynomial import Basis
 from fastgd.data.workspace import make_scratch, over_parts, pad, pad_center, tile_rows
+from fastgd.kernels.arrays import Floats, Indices, aligned, padded
 from fastgd.kernels.gradient import predict
 from fastgd.kernels.pack import unpack
 from fastgd.kernels.rows import IN_ORDER, Dense, Rows, Sparse, Staged
-from fastgd.kernels.simd import LANES, Floats, Indices, aligned, padded
+from fastgd.kernels.simd import LANES
 from fastgd.lazy import lazy
 
 LARGEST = 1e150  # squares, and sums of many squares, must not overflow

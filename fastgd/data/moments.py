@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 
 from fastgd.data.polynomial import Basis
+from fastgd.kernels.arrays import Floats
 from fastgd.kernels.moments import to_covariance
-from fastgd.kernels.simd import Floats
 
 FAR = 1e4  # a squared mean this many variances from the origin costs four digits
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from fastgd.data.features import BLOCK_VALUES
 from fastgd.data.table import Table
+from fastgd.kernels.arrays import Indices
 from fastgd.kernels.rows import IN_ORDER, Columns, Dense
 from fastgd.kernels.shuffle import permute, preload, shuffle_windows
-from fastgd.kernels.simd import Indices
 
 _DISK_BYTES = 2**28
 _DISK_VALUES = 2**22  # a window of a table that large
@@ -72,7 +72,7 @@ def shuffled(
     stretches = min(64 if is_on_disk(table) else 256, window // 16)
     key = int(permutations(2**61, key, 1, 1)[0, 0])  # clear of the keys of neighbouring epochs
     runs = (permutations(windows, key, stretches) + windows * np.arange(stretches)[:, None]).T
-    # Short rows met at random each wait for memory, unless their window has just been read in order.
+    # Short rows met at random each wait for memory, unless their window was just read in order.
     short = alone and table.width <= 32
     together, left = 1 if short else max(1, size // window), IN_ORDER
     X = table.features.in_place

@@ -13,8 +13,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastgd.kernels.arrays import Floats, Indices, padded
 from fastgd.kernels.rows import Terms
-from fastgd.kernels.simd import Floats, Indices, padded
 from fastgd.lazy import lazy
 
 MAX_TERMS = 1_000_000
@@ -64,7 +64,7 @@ class _Tree:
     def splits(self) -> tuple[Indices, Indices, Indices, Floats]:
         """Every way to write a monomial as a product: whole, kept, dropped, binomial count."""
         root = np.zeros(1, np.int64)
-        found = [(root, root, root, np.ones(1))]
+        found: list[Any] = [(root, root, root, np.ones(1))]
         for level in self.levels[1:]:
             whole, kept, dropped, ways = found[-1]
             first, stop = np.searchsorted(whole, self.parent[level] + [[0], [1]])
@@ -141,7 +141,7 @@ class Basis:
         return replace(self, shift=mean, scale=1.0 / np.where(deviation > 0, deviation, 1.0))
 
     def covering(self, mean: Floats, deviation: Floats) -> Self:
-        """This basis while it still suits such columns, and otherwise one that does."""
+        """The same basis while it still suits such columns, and otherwise one that does."""
         spread = np.where(deviation > 0, deviation * self.scale, 1.0)
         near = np.abs(mean - self.shift) * self.scale < 0.5
         return (

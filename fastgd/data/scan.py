@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import narwhals as nw
@@ -33,6 +33,7 @@ class Scan:
     missing: str
     n_rows: int = 0
     n_dropped: int = 0
+    _gappy: set[str] = field(default_factory=set, repr=False)
 
     def _frames(self, columns: list[str]) -> Iterator[Any]:
         size = max(1024, _CHUNK_VALUES // len(columns))
@@ -52,16 +53,18 @@ class Scan:
         for name, dtype in wrapped.schema.items():
             column = wrapped.get_column(name)
             if dtype.is_float() and (self.missing == "drop" or name in others):
-                gaps |= np.isnan(column.to_numpy())
+                found = np.isnan(column.to_numpy())
             elif column.null_count():
-                gaps |= np.asarray(frame[name].is_null())
+                found = np.asarray(frame[name].is_null())
             else:
                 continue
-            if self.missing == "raise" and gaps.any():
+            if found.any() and self.missing == "raise":
                 raise ValueError(
-                    f"Column {name!r} is missing a value in row {self.n_rows + gaps.argmax()}. "
+                    f"Column {name!r} is missing a value in row {self.n_rows + found.argmax()}. "
                     'Use missing="drop" to skip such rows.'
                 )
+            gaps |= found
+            self._gappy.update([name] * bool(found.any()))
         return frame.filter(~gaps) if gaps.any() else frame
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
@@ -74,6 +77,8 @@ class Scan:
             self.n_dropped += len(whole) - len(frame)
             if len(frame):
                 yield tuple(_pick(frame, part) for part in (self.features, self.target, *weights))
+        if self.n_dropped and not self.n_rows:
+            raise ValueError(f"All {self.n_dropped:,} rows miss a value in {sorted(self._gappy)}.")
 
 
 def _pick(frame: Any, names: str | list[str]) -> Any:
@@ -125,7 +130,7 @@ def scan(
             source = datasets.dataset(source, format=parquet, partitioning="hive")
         if not isinstance(source, datasets.Dataset):
             raise TypeError(
-                f"source must be a Parquet path, an Arrow Dataset or a LazyFrame; got {type(source)}."
+                f"source must be a Parquet path, a Dataset or a LazyFrame; got {type(source)}."
             )
         names = source.schema.names
         index = (source.schema.pandas_metadata or {}).get("index_columns", [])

@@ -1,11 +1,11 @@
-"""The seam between data and solvers. Arrays, streams, Dask and GPUs each supply these operations."""
+"""The seam between data and solvers. Arrays, streams, Dask and GPUs each supply these."""
 
 from typing import NamedTuple, Protocol, Self
 
 from fastgd.data.moments import Moments
 from fastgd.data.polynomial import Basis
+from fastgd.kernels.arrays import Floats, Indices
 from fastgd.kernels.losses import Loss
-from fastgd.kernels.simd import Floats, Indices
 
 
 class Bend(NamedTuple):
@@ -55,7 +55,7 @@ class Source(Protocol):
         """Means, and the covariance matrix or only its diagonal, of the terms and targets."""
 
     def gradient(self, center: Floats, thetas: Floats, losses: list[Loss]) -> Floats:
-        """For each target's theta, the summed gradient and then the sums of ``kernels.gradient``."""
+        """For each theta, the summed gradient and then the sums of ``kernels.gradient``."""
 
     def in_basis(self, basis: Basis | None) -> Self:
         """The same rows, with polynomial terms in this basis."""

@@ -34,7 +34,8 @@ def _blaming(index: int) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"Chunk {index} of the stream: {error}") from error
+        error.args = (f"Chunk {index} of the stream: {error}",)
+        raise
 
 
 def _buffers(table: Table) -> list[Any]:
@@ -79,7 +80,7 @@ class Stream(Blocks):
             with _blaming(index):
                 if not (isinstance(chunk, tuple | list) and len(chunk) in (2, 3)):
                     raise ValueError(f"expected (X, y) or (X, y, weights); got {type(chunk)}.")
-                table = Table.read(*(*chunk, None)[:3], n_jobs=self.n_jobs)
+                table = Table.read(chunk[0], chunk[1], chunk[2] if chunk[2:] else None, self.n_jobs)
                 if table.n_rows == 0:
                     continue
                 self._require_same_columns(table)
@@ -100,17 +101,18 @@ class Stream(Blocks):
         self._layout = self._layout or layout
         if layout != self._layout:
             raise ValueError(
-                f"the columns changed. X had the columns {self._layout[0]} and y {self._layout[1]}, "
-                f"and now they have {layout[0]} and {layout[1]}."
+                f"the columns changed. X and y had {self._layout}, and now have {layout}."
             )
 
     def _pass(self) -> Iterator[tuple[int, Table]]:
         opened, self.reading.opened = self.reading.opened, None
         return opened or self._read()
 
-    def tables(self) -> Iterator[Table]:
-        """The chunks that have rows."""
-        return (table for _, table in self._pass())
+    def for_each(self, function: Callable[[Table], None]) -> None:
+        """Call a function on each chunk that has rows."""
+        for index, table in self._pass():
+            with _blaming(index):
+                function(table)
 
     def total(self, function: Callable[[Table], T]) -> T:
         """Add up a function's values over the chunks, reading each while the last is worked on."""

@@ -1,6 +1,6 @@
 """Rows in memory, as a ``Source``. Streams and Dask hand each of their blocks to one of these."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -22,9 +22,9 @@ from fastgd.data.source import Bend, View
 from fastgd.data.views import viewed_moments
 from fastgd.data.workspace import add_up, make_scratch, over_parts, pad, pad_center, tile_rows
 from fastgd.kernels import gradient, moments
+from fastgd.kernels.arrays import Array, Floats, Indices, padded
 from fastgd.kernels.losses import Loss
-from fastgd.kernels.rows import IN_ORDER, Array, Data, Rows, Sparse
-from fastgd.kernels.simd import Floats, Indices, padded
+from fastgd.kernels.rows import IN_ORDER, Data, Rows, Sparse
 from fastgd.lazy import lazy
 
 
@@ -55,7 +55,7 @@ class Table:
         check_targets(y, matrix.n_rows)
         targets = y[:, None] if y.ndim == 1 else y
         if targets.dtype not in FLOATS or as_dense(targets) is None:
-            targets = np.require(targets, np.float64, "CA")
+            targets = np.require(targets, np.float64, ["C", "A"])
         return cls(
             Features(matrix, None, n_jobs), targets, as_weights(weights, len(y)), y.ndim == 1
         )
@@ -120,9 +120,9 @@ class Table:
     def _weights_in_use(self) -> Floats:
         return self.weights[self.rows] if self.weights.size and self.rows.size else self.weights
 
-    def tables(self) -> Iterator["Table"]:
-        """Itself, as the only chunk of a stream."""
-        yield self
+    def for_each(self, function: Callable[["Table"], None]) -> None:
+        """Call a function on this table, as the only chunk of a stream."""
+        function(self)
 
     def subset(self, rows: Indices) -> Self:
         """Only these rows, of which there must be some. Nothing is copied."""

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 def _blocks(table: "Table", view: View) -> Iterator[tuple[Any, Any]]:
     """The view's columns, a block of rows at a time, each with the rows that it holds."""
+    rows: Any
     X, features = table.features.in_place, table.features
     if isinstance(X, Sparse) and view.columns is not None:
         whole = features.matrix.arrays[1]
@@ -32,7 +33,7 @@ def _blocks(table: "Table", view: View) -> Iterator[tuple[Any, Any]]:
         rows = table.rows[start:stop] if table.rows.size else slice(start, stop)
         if view.columns is not None:
             yield features.take(table.rows, start, stop).take(view.columns, axis=1), rows
-        else:
+        elif view.combinations is not None:
             yield features.take(table.rows, start, stop, view.center) @ view.combinations, rows
 
 

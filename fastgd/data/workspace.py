@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fastgd.kernels.arrays import Floats, aligned, padded
 from fastgd.kernels.rows import AHEAD, Columns, Dense, Rows, Scratch, Sparse, Staged
-from fastgd.kernels.simd import Floats, aligned, padded
 from fastgd.kernels.threads import MAX_PARTS, in_parallel
 
 # Work is counted in dense values read, each about a quarter of a nanosecond.

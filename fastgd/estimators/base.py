@@ -19,20 +19,20 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastgd import parameters
 from fastgd.data import cluster, device
-from fastgd.data.containers import as_matrix, is_sparse
+from fastgd.data.containers import as_matrix, check_shape, is_sparse
 from fastgd.data.features import Features
 from fastgd.data.moments import Moments
 from fastgd.data.polynomial import MAX_DEGREE, Basis, term_names
 from fastgd.data.table import Table
 from fastgd.estimators import storage
 from fastgd.estimators.summary import Summary, summarize
+from fastgd.kernels.arrays import Floats
 from fastgd.kernels.losses import LOSSES, SQUARED
-from fastgd.kernels.simd import Floats
 from fastgd.progress import progress_bar
 from fastgd.solvers.factor import Factor
+from fastgd.solvers.judge import mean_losses
 from fastgd.solvers.model import Model
 from fastgd.solvers.objective import Objective
-from fastgd.solvers.training import mean_losses
 
 _FLOAT = np.dtype(np.float64)
 
@@ -66,7 +66,7 @@ class Watcher:
         return bool(task.call_on_fit_task_end(**arguments, **self.data))
 
 
-class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
     """The base of ``GDRegressor`` and ``SGDRegressor``."""
 
     loss: str
@@ -89,6 +89,7 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):  # type:
     n_features_in_: int
     _model: Model  # accurate to compute with, where there are polynomial terms
     _moments: Moments | None
+    _loss: float  # the objective of the fitted model, or NaN if it was not measured
 
     def _objective(self) -> Objective:
         """Check the shared parameters, and return what they ask to minimise."""
@@ -133,27 +134,29 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):  # type:
 
     def _check_columns(self, X: Any, n_features: int, labels: list[Any] | None) -> None:
         """Require the columns of the fit. scikit-learn words the complaint."""
-        mine = getattr(self, "feature_names_in_", None)
-        if n_features != self.n_features_in_ or _names(labels) != (
-            None if mine is None else list(mine)
-        ):
-            if _names(labels) is None:
+        mine, names = getattr(self, "feature_names_in_", None), _names(labels)
+        if not hasattr(self, "n_features_in_"):  # the user has set coef_ by hand
+            if n_features != (expected := self._powers().shape[1] - 1):
+                raise ValueError(f"X has {n_features} columns, but coef_ has {expected}.")
+        elif n_features != self.n_features_in_ or names != (mine if mine is None else list(mine)):
+            if names is None:
                 X = SimpleNamespace(shape=(1, n_features), __array__=None)
-            validate_data(
-                self, X._meta if cluster.is_dask(X) else X, skip_check_array=True, reset=False
-            )
+            elif X is None or cluster.is_dask(X):
+                raise ValueError(
+                    f"The columns {names} are not those of the fit, in the same order."
+                )
+            validate_data(self, X, skip_check_array=True, reset=False)
 
     def _require_same_terms(self, basis: Basis | None, n_targets: int) -> None:
         """Refuse to go on from a model with other terms or targets."""
-        mine, known = self._model.basis, len(self._model.thetas)
-        if (mine and (mine.degree, mine.interaction_only)) != (
-            basis and (basis.degree, basis.interaction_only)
-        ):
+        model = self._current()
+        shapes = {(b.degree, b.interaction_only) if b else (1, False) for b in (basis, model.basis)}
+        if len(shapes) > 1:
             raise ValueError(
                 "degree or interaction_only has changed since the last fit. Start anew."
             )
-        if n_targets != known:
-            raise ValueError(f"y has {n_targets} targets, but the model was fitted to {known}.")
+        if n_targets != len(model.thetas):
+            raise ValueError(f"y has {n_targets} targets, but the model has {len(model.thetas)}.")
 
     @contextlib.contextmanager
     def _watched(
@@ -240,6 +243,7 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):  # type:
             np.ndim(self.coef_) == 1 or (is_sparse(self.coef_) and self.coef_.shape[0] == 1),
         )
         if cluster.is_dask(X):
+            check_shape(X.shape, "X")
             self._check_columns(X, X.shape[1], list(X.columns) if hasattr(X, "columns") else None)
             frozen = copy.copy(self).set_params(n_jobs=1)
             return cluster.map_rows(frozen.predict, X, () if flat else (len(model.thetas),))
@@ -303,7 +307,7 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):  # type:
         constant, collinear = self._degenerate
         if (moments := self._moments) is not None and moments.covariance.ndim == 2:
             collinear = Factor(moments.covariance[: moments.width, : moments.width]).collinear
-        return summarize(self, self._powers(), constant, collinear)
+        return summarize(self, self._powers(), self._loss, constant, collinear)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")

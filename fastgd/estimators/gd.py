@@ -12,8 +12,8 @@ from fastgd import parameters
 from fastgd.data.stream import ONE_SHOT, Stream, is_one_shot
 from fastgd.data.table import Table
 from fastgd.estimators.base import LinearModel, Watcher
-from fastgd.kernels.simd import Floats
-from fastgd.kernels.threads import serial_blas
+from fastgd.kernels.arrays import Floats
+from fastgd.kernels.blas import serial_blas
 from fastgd.solvers.objective import Objective
 from fastgd.solvers.optimum import Solver, Start
 from fastgd.solvers.strategy import MAX_MOMENT_WIDTH
@@ -137,7 +137,7 @@ class GDRegressor(LinearModel):
         self.random_state = random_state
         self.verbose = verbose
 
-    @with_callbacks  # type: ignore[untyped-decorator]
+    @with_callbacks
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to the optimum.
 
@@ -159,7 +159,7 @@ class GDRegressor(LinearModel):
             self._fit(self._read(X, y, sample_weight), objective, watcher)
         return self
 
-    @with_callbacks  # type: ignore[untyped-decorator]
+    @with_callbacks
     def fit_stream(self, chunks: Any) -> Self:
         """Fit to data that does not fit in memory, with the same answer as ``fit``.
 
@@ -181,7 +181,7 @@ class GDRegressor(LinearModel):
             self._fit(Stream(chunks, self.n_jobs, watcher.within_pass), objective, watcher)
         return self
 
-    @available_if(_is_squared)  # type: ignore[untyped-decorator]
+    @available_if(_is_squared)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Update to the exact fit of all the rows seen so far, in whatever order they came.
 
@@ -245,8 +245,8 @@ class GDRegressor(LinearModel):
         if self.warm_start and hasattr(self, "_model"):
             if source.n_features != self.n_features_in_:
                 raise ValueError(
-                    f"warm_start needs the {self.n_features_in_} columns of the last fit, but X has "
-                    f"{source.n_features}."
+                    f"warm_start needs the {self.n_features_in_} columns of the last fit, but X "
+                    f"has {source.n_features}."
                 )
             self._require_same_terms(basis, source.n_targets)
             same = (
@@ -288,6 +288,7 @@ class GDRegressor(LinearModel):
             "stop_reason_": solver.reason,
             "epsilon_": epsilons[0] if flat or None in epsilons else np.array(epsilons),
             "n_samples_seen_": solver.n_rows,
+            "_loss": solver.passes.history[-1],
         }
 
     def _finish(
@@ -302,7 +303,7 @@ class GDRegressor(LinearModel):
 
 
 def _shortfall(solver: Solver, repeatable: bool) -> str:
-    excess = max(track.gap / (track.value or 1.0) for track in solver.tracks)
+    excess = max(track.shortfall / (track.value or 1.0) for track in solver.tracks)
     distance = (
         f"about {excess:.1e} of itself" if 0 < excess < 1 else "an unknown amount, perhaps much,"
     )

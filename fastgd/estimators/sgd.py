@@ -2,6 +2,7 @@
 
 import operator
 import warnings
+import zlib
 from typing import Any, Self
 
 import numpy as np
@@ -12,19 +13,20 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastgd import parameters
 from fastgd.data.blocks import Blocks
-from fastgd.data.containers import as_values
-from fastgd.data.features import check_finite
-from fastgd.data.order import permutations
 from fastgd.data.polynomial import Basis
 from fastgd.data.stream import ONE_SHOT, Stream, is_one_shot
 from fastgd.data.table import Table
 from fastgd.estimators.base import Watcher
+from fastgd.estimators.sgd_inputs import fill_start, hold_out, read_validation
 from fastgd.estimators.sgd_parameters import SGDParameters
-from fastgd.kernels.threads import serial_blas
-from fastgd.solvers.learner import Learner, Settings
+from fastgd.kernels.blas import serial_blas
+from fastgd.kernels.rule import CLOCK, STEPS
+from fastgd.solvers.judge import PROMISE
+from fastgd.solvers.learner import Learner
 from fastgd.solvers.model import Model
 from fastgd.solvers.one_row import RowFeeder
-from fastgd.solvers.training import PROMISE, Stopping, Training
+from fastgd.solvers.settings import Settings
+from fastgd.solvers.training import Stopping, Training
 
 
 class SGDRegressor(SGDParameters):
@@ -102,8 +104,12 @@ class SGDRegressor(SGDParameters):
     """
 
     _learner: Learner
+    _lineage: str
+    _seen: int
+    _feeder: Any
+    t_: float
 
-    @with_callbacks  # type: ignore[untyped-decorator]
+    @with_callbacks
     def fit(
         self,
         X: Any,
@@ -139,10 +145,10 @@ class SGDRegressor(SGDParameters):
             source = self._read(X, y, sample_weight)
             if not isinstance(source, Table | Blocks):
                 raise ValueError("X is on a GPU, which SGDRegressor cannot use. GDRegressor can.")
-            self._fit(source, settings, watcher, (X_val, y_val), (coef_init, intercept_init))
+            self._fit(X, source, settings, watcher, (X_val, y_val), (coef_init, intercept_init))
         return self
 
-    @with_callbacks  # type: ignore[untyped-decorator]
+    @with_callbacks
     def fit_stream(self, chunks: Any, *, X_val: Any = None, y_val: Any = None) -> Self:
         """Fit to data that does not fit in memory. Rows are shuffled within each chunk.
 
@@ -163,7 +169,7 @@ class SGDRegressor(SGDParameters):
             raise ValueError(f"Unless max_iter=1, chunks is read in several passes. {ONE_SHOT}")
         with self._watched() as watcher:
             source = Stream(chunks, self.n_jobs, watcher.within_pass)
-            self._fit(source, settings, watcher, (X_val, y_val), (None, None))
+            self._fit(None, source, settings, watcher, (X_val, y_val))
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -188,71 +194,54 @@ class SGDRegressor(SGDParameters):
         if self.early_stopping:
             raise ValueError("early_stopping should be False with partial_fit.")
         table = Table.read(X, y, sample_weight, self.n_jobs)
-        basis, started = (
-            self._basis(table.n_features, settings.objective, settings.standardize),
-            None,
-        )
-        if fitted:
-            self._check_columns(X, table.n_features, table.labels)
-            self._require_same_terms(basis, table.n_targets)
         if table.n_rows and not table.weight:
             table.check_values()
             return self
+        basis = self._basis(table.n_features, settings.objective, settings.standardize)
         table = table.require_rows().expanded(basis)
-        if fitted:
-            learner, current = self._learner.copy(), self._current()
-            if current is not self._model:
-                learner.place(started := current)
+        start = self._start(X, table, basis) if hasattr(self, "coef_") else None
+        if fitted and self._lineage == settings.lineage and start is not None:
+            learner = self._learner.copy()
+            if start is not self._model:
+                learner.place(start)
         else:
-            learner = Learner.start(table.width, table.n_targets, self._draw_key())
-        training = Training(learner, settings, Stopping(1, None, 1), table, basis, started=started)
+            learner = self._new_learner(table, settings, basis, start, self._draw_key())
+            learner.states[:, CLOCK, STEPS] = self._learner.steps if fitted else 0.0
+        training = Training(learner, settings, Stopping(1, None, 1), table, basis)
         with serial_blas(table.width):
             training.run(lambda training: False)
         attributes = self._fitted(table, training)
         attributes["n_samples_seen_"] += self.n_samples_seen_ if fitted else 0
         self._commit(attributes, anew=not fitted)
-        if (
-            table.n_rows == 1
-            and RowFeeder.suits(learner, settings)
-            and not hasattr(self, "feature_names_in_")
-        ):
+        if table.n_rows == 1 and RowFeeder.suits(learner, settings) and not table.labels:
             self._feeder = RowFeeder(learner, settings), _PARAMETERS(self), self._as_published()
         return self
 
-    def _as_published(self) -> bytes:
-        return bytes(self.coef_.tobytes() + self.intercept_.tobytes())
+    def _as_published(self) -> bytes | None:
+        plain = type(self.coef_) is type(self.intercept_) is np.ndarray
+        return self.coef_.tobytes() + self.intercept_.tobytes() if plain else None
 
     def _feed_one_row(self, X: Any, y: Any) -> bool:
         """Take a lone NumPy row by the short path, if nothing has changed since the last one."""
-        attributes = vars(self)
-        if not (attributes.get("_feeder") and type(X) is type(y) is np.ndarray):
+        if not (self.__dict__.get("_feeder") and type(X) is type(y) is np.ndarray):
             return False
-        feeder, settings, published = attributes["_feeder"]
-        if (
-            X.shape != feeder.row.shape
-            or y.shape != (1,)
-            or X.dtype.kind != "f"
-            or y.dtype.kind != "f"
-        ):
-            return False
-        if not type(self.coef_) is type(self.intercept_) is np.ndarray:
+        feeder, settings, published = self._feeder
+        if (X.shape, y.shape, X.dtype.kind, y.dtype.kind) != (feeder.row.shape, (1,), "f", "f"):
             return False
         if settings != _PARAMETERS(self) or published != self._as_published():
             return False
-        theta = feeder.feed(X, y.item())
-        if theta is None:
+        if (model := feeder.feed(X, y.item())) is None:
             return False
-        theta[-2] = theta[-1]
-        coef, intercept, powers = theta[:-2], theta[-1:], theta[None, :-1].copy()
-        attributes.update(
-            coef_=coef,
-            intercept_=intercept,
+        theta = model.thetas[0].copy()
+        self.__dict__.update(
+            coef_=theta[:-1],
+            intercept_=theta[-1:],
             t_=self.t_ + 1,
             n_samples_seen_=self.n_samples_seen_ + 1,
-            loss_history_=feeder.met[0] + feeder.settings.objective.penalty(coef),
-            _feeder=(feeder, settings, coef.tobytes() + intercept.tobytes()),
-            _published=powers,
-            _model=Model(None, feeder.origin, powers),
+            loss_history_=feeder.met[0] + feeder.settings.objective.penalty(theta[:-1]),
+            _feeder=(feeder, settings, theta.tobytes()),
+            _published=model.thetas,
+            _model=model,
         )
         return True
 
@@ -282,100 +271,66 @@ class SGDRegressor(SGDParameters):
     def _draw_key(self) -> int:
         return parameters.draw_key(parameters.as_generator(self.random_state))
 
-    def _initial(
-        self, source: Table | Blocks, basis: Basis | None, given: tuple[Any, Any]
-    ) -> Model | None:
-        """The model that ``warm_start``, ``coef_init`` and ``intercept_init`` ask to start from."""
-        warm = self.warm_start and hasattr(self, "_learner")
-        if warm:
-            if source.n_features != self.n_features_in_:
-                raise ValueError(
-                    f"warm_start needs the {self.n_features_in_} columns of the last fit, but X has "
-                    f"{source.n_features}."
-                )
-            self._require_same_terms(basis, source.n_targets)
-        if given[0] is None and given[1] is None:
-            return self._current() if warm else None
-        powers = self._powers() if warm else np.zeros((source.n_targets, source.width + 1))
-        parts = ("coef_init", powers[:, :-1]), ("intercept_init", powers[:, -1:])
-        for values, (name, part) in zip(given, parts, strict=True):
-            if values is not None:
-                values = np.atleast_1d(as_values(values, name))
-                if values.size != part.size:
-                    raise ValueError(f"{name} has {values.size} values, but needs {part.size}.")
-                check_finite(values, name)
-                part[...] = values.reshape(part.shape)
-        return Model(basis, np.zeros(source.width), powers)
+    def _start(self, X: Any, source: Table | Blocks, basis: Basis | None) -> Model:
+        """The model as it stands, which must suit these rows."""
+        self._check_columns(X, source.n_features, source.labels)
+        self._require_same_terms(basis, source.n_targets)
+        return self._current()
 
-    def _split(
-        self, source: Table | Blocks, given: tuple[Any, Any], key: int
-    ) -> tuple[Table | Blocks, Table | None]:
-        """The rows to train on, and those to validate on."""
-        if (given[0] is None) != (given[1] is None):
-            raise ValueError("X_val and y_val must be given together.")
-        if given[0] is not None:
-            try:
-                held = Table.read(*given, None, self.n_jobs).require_rows()
-                held.check_values()
-            except ValueError as error:
-                raise ValueError(f"In X_val and y_val: {error}") from error
-            named = held.labels and source.labels
-            if (held.n_features, held.n_targets) != (source.n_features, source.n_targets) or (
-                named and held.labels != source.labels
-            ):
-                raise ValueError(
-                    "X_val and y_val must have the columns of X and y, in their order."
-                )
-            return source, held
-        if not self.early_stopping:
-            return source, None
-        if not isinstance(source, Table):
-            raise ValueError(
-                "early_stopping on a stream or a Dask collection needs X_val and y_val."
-            )
-        rows = np.arange(source.n_rows) if source.counted is None else source.counted
-        count = int(np.ceil(self.validation_fraction * len(rows)))
-        if count >= len(rows):
-            raise ValueError(
-                f"validation_fraction leaves none of the {len(rows)} sample(s) to train on."
-            )
-        held_out = np.zeros(len(rows), bool)
-        held_out[permutations(len(rows), key - 1, 1, count)[0]] = True
-        return source.subset(rows[~held_out]), source.subset(rows[held_out])
+    @staticmethod
+    def _new_learner(
+        source: Table | Blocks,
+        settings: Settings,
+        basis: Basis | None,
+        start: Model | None,
+        key: int,
+    ) -> Learner:
+        learner = Learner.start(source.width, source.n_targets, key)
+        if start is not None:
+            if not settings.objective.fit_intercept or (basis is not None and not basis.movable):
+                start = Model(basis, np.zeros(source.width), start.powers())
+                start.thetas[:, -1] *= settings.objective.fit_intercept
+            learner.place(start)
+        return learner
 
     def _fit(
         self,
+        X: Any,
         source: Table | Blocks,
         settings: Settings,
         watcher: Watcher,
         validation: tuple[Any, Any],
-        initial: tuple[Any, Any],
+        initial: tuple[Any, Any] = (None, None),
     ) -> None:
-        basis, key = (
-            self._basis(source.n_features, settings.objective, settings.standardize),
-            self._draw_key(),
-        )
-        source, held = self._split(source, validation, key)
+        basis = self._basis(source.n_features, settings.objective, settings.standardize)
+        key, held, seen = self._draw_key(), None, self._fingerprint(source)
+        if any(part is not None for part in validation):
+            held = read_validation(source, *validation, self.n_jobs)
+        elif self.early_stopping:
+            source, held = hold_out(source, self.validation_fraction, key)
         source = source.expanded(basis)
-        started = self._initial(source, basis, initial)
+        start = (
+            self._start(X, source, basis) if self.warm_start and hasattr(self, "coef_") else None
+        )
+        if any(part is not None for part in initial):
+            powers = start.powers() if start else np.zeros((source.n_targets, source.width + 1))
+            fill_start(powers, *initial)
+            start = Model(basis, np.zeros(source.width), powers)
+        unchanged = start is not None and start is getattr(self, "_model", None)
         if (
-            started is not None
-            and started is getattr(self, "_model", None)
+            unchanged
             and settings.guarded
-            and self._goal == repr(settings)
+            and seen
+            and (self._lineage, self._seen) == (settings.lineage, seen)
         ):
-            learner = self._learner.copy()
+            learner = self._learner.copy()  # more epochs of the same fit
             learner.forget_statistics()
         else:
-            learner = Learner.start(source.width, source.n_targets, key)
-            if started is not None:
-                learner.place(
-                    started
-                    if basis is None or basis.movable
-                    else started.moved(basis, started.center)
-                )
-        stopping = Stopping(self.max_iter, self.tol, self.n_iter_no_change, self.early_stopping)
-        training = Training(learner, settings, stopping, source, basis, held, started)
+            learner = self._new_learner(source, settings, basis, start, key)
+        stopping = Stopping(
+            int(self.max_iter), self.tol, self.n_iter_no_change, self.early_stopping
+        )
+        training = Training(learner, settings, stopping, source, basis, held)
 
         def observe(training: Training) -> bool:
             return watcher.after_pass(training.history[-1], lambda: self._fitted(source, training))
@@ -384,12 +339,20 @@ class SGDRegressor(SGDParameters):
             training.run(observe)
         if training.reason in ("max_iter", "stalled") and self.tol is not None:
             warnings.warn(_shortfall(training), ConvergenceWarning, stacklevel=4)
-        self._commit(self._fitted(source, training), anew=True)
+        self._commit(self._fitted(source, training) | {"_seen": seen}, anew=True)
+
+    @staticmethod
+    def _fingerprint(source: Table | Blocks) -> int:
+        """A checksum of some targets, by which a warm start knows its rows. A stream has none."""
+        if not isinstance(source, Table):
+            return 0
+        return zlib.crc32(source.y[:: 1 + source.n_rows // 1000].tobytes()) + source.n_rows
 
     def _fitted(self, source: Table | Blocks, training: Training) -> dict[str, Any]:
         learner, settings, moments = training.learner, training.settings, training.moments
-        model, objective, flat = learner.model(settings), settings.objective, source.n_targets == 1
-        epsilons = np.array([objective.epsilon_for(scale) for scale in learner.scales.tolist()])
+        model, flat = learner.model(settings), source.n_targets == 1
+        epsilon = learner.epsilons(settings)[0] if flat else np.array(learner.epsilons(settings))
+        small = moments is not None and moments.covariance.ndim == 2 and moments.width <= 256
         return self._attributes(source, model, model.powers(), flat) | {
             "t_": learner.steps + 1.0,
             "n_iter_": len(training.history),
@@ -397,18 +360,14 @@ class SGDRegressor(SGDParameters):
             "validation_loss_history_": np.array(training.validation_history),
             "converged_": training.reason in ("converged", "no_improvement", "early_stopping"),
             "stop_reason_": training.reason,
-            "epsilon_": None
-            if not objective.uses_epsilon
-            else float(epsilons[0])
-            if flat
-            else epsilons,
+            "epsilon_": epsilon if settings.objective.uses_epsilon else None,
             "n_samples_seen_": training.n_rows,
             "_learner": learner,
             "_feeder": None,
-            "_goal": repr(settings),
-            "_moments": moments.compact()
-            if moments and moments.covariance.ndim == 2 and moments.width <= 256
-            else None,
+            "_lineage": settings.lineage,
+            "_seen": 0,
+            "_loss": training.judge.value if training.judge else np.nan,
+            "_moments": moments.compact() if moments and small else None,
             "_degenerate": (learner.constant if settings.guarded else None, None),
         }
 
@@ -418,9 +377,11 @@ _PARAMETERS = operator.attrgetter(*SGDRegressor().get_params())
 
 def _shortfall(training: Training) -> str:
     start = f"SGDRegressor stopped after {len(training.history)} epochs"
-    if not training.judging:
+    if not training.stopping.near_optimum:
         return f"{start} while still improving. Raise max_iter, or use GDRegressor."
     excess = training.excesses[-1]
+    if not training.source.repeatable and excess == np.inf:
+        return f"{start}, and cannot read the rows again to check the fit. {ONE_SHOT}"
     distance = f"about {excess:.1%}" if excess < 100 else "perhaps far"
     return (
         f"{start}, {distance} above the optimal objective; the aim is {PROMISE:.0%}. Stochastic "

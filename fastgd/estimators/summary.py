@@ -33,7 +33,7 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names[:20]) + more if names else "none"
 
 
-def summarize(model: Any, coefficients: Any, constant: Any, collinear: Any) -> Summary:
+def summarize(model: Any, coefficients: Any, loss: float, constant: Any, collinear: Any) -> Summary:
     """The summary of an estimator, given its plain coefficients with the intercept last."""
     terms = [_printable(name) for name in model.term_names_]
     penalty = f", {model.penalty} penalty {model.alpha:g}" if model.penalty and model.alpha else ""
@@ -43,9 +43,11 @@ def summarize(model: Any, coefficients: Any, constant: Any, collinear: Any) -> S
         else f", epsilon {np.array2string(np.asarray(model.epsilon_), precision=4)}"
     )
     quantile = f" {model.quantile:g}" if model.loss == "quantile" else ""
+    met = f"{model.loss_history_[-1]:.10g} as the last pass met the rows"
+    measured = met if np.isnan(loss) else f"{loss:.10g}"
     facts = {
         "rows used": f"{model.n_samples_seen_:,}",
-        "loss": f"{model.loss_history_[-1]:.10g} ({model.loss}{quantile}{epsilon}{penalty})",
+        "loss": f"{measured} ({model.loss}{quantile}{epsilon}{penalty})",
         "passes": f"{model.n_iter_:,}",
         "stopped": f"{model.stop_reason_}: {_REASONS[model.stop_reason_]}",
     }

@@ -2,9 +2,8 @@
 
 import numpy as np
 
+from fastgd.kernels.arrays import Array, Indices
 from fastgd.kernels.jit import kernel
-from fastgd.kernels.rows import Array
-from fastgd.kernels.simd import Indices
 
 BAD_ROW, UNSORTED = 0, 1
 
@@ -25,9 +24,9 @@ def inspect_structure(
     for place in range(following.size):
         falls += following[place] <= some[place]
     for row in range(start + 1, stop):  # a fall from one row to the next is no disorder
-        place = np.int64(starts[row])
+        first = np.int64(starts[row])
         if starts[start] < starts[row] < starts[row + 1]:
-            falls -= columns[place] <= columns[place - 1]
+            falls -= columns[first] <= columns[first - 1]
     found[UNSORTED] |= falls > 0
     if some.size and largest >= np.uint64(width):
         for row in range(start, stop):

@@ -1,8 +1,8 @@
 """Coordinate descent on a quadratic model with an L1 penalty."""
 
+from fastgd.kernels.arrays import Floats
 from fastgd.kernels.jit import kernel
 from fastgd.kernels.losses import soft_threshold
-from fastgd.kernels.simd import Floats
 
 
 @kernel

@@ -1,10 +1,12 @@
-"""Whole epochs in compiled code: of stochastic steps over the rows, or of batch steps on moments."""
+"""Whole epochs in compiled code: stochastic steps over the rows, or batch steps on moments."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgd.kernels.arrays import Floats, Indices
 from fastgd.kernels.jit import generic, inline, kernel
+from fastgd.kernels.lanes import totals
 from fastgd.kernels.losses import derive, value
 from fastgd.kernels.minibatch import MiniBatch, step_batches
 from fastgd.kernels.pack import pack
@@ -23,7 +25,7 @@ from fastgd.kernels.rule import (
     settle,
     start_plan,
 )
-from fastgd.kernels.simd import LANES, Floats, Indices, load, load_first, store, totals, zeros
+from fastgd.kernels.simd import LANES, load, load_first, store, zeros
 from fastgd.kernels.team import EPOCH
 
 

@@ -5,9 +5,10 @@ A number is a pair (high, low) whose sum is its value (Dekker, 1971).
 
 from typing import TypeAlias
 
+from fastgd.kernels.arrays import Floats
 from fastgd.kernels.jit import inline, kernel
 from fastgd.kernels.rows import Terms
-from fastgd.kernels.simd import Floats, fma
+from fastgd.kernels.simd import fma
 
 Pair: TypeAlias = tuple[float, float]
 

@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgd.kernels.arrays import Floats, Indices
 from fastgd.kernels.jit import generic, inline, kernel
+from fastgd.kernels.lanes import add_rows, from_lanes, read_lanes, totals
 from fastgd.kernels.losses import Loss, derive, is_squared
 from fastgd.kernels.pack import pack
 from fastgd.kernels.rows import (
@@ -30,26 +32,11 @@ from fastgd.kernels.rows import (
     locate,
     request,
 )
-from fastgd.kernels.simd import (
-    LANES,
-    Floats,
-    Indices,
-    add_rows,
-    at_least,
-    equals,
-    from_lanes,
-    load,
-    load_first,
-    read,
-    read_lanes,
-    steps,
-    store,
-    totals,
-    zeros,
-)
+from fastgd.kernels.simd import LANES, at_least, equals, load, load_first, read, steps, store, zeros
 
-# Weighted sums that follow the gradient of the coefficients, in the terms of losses.py.
-SUM_U, SUM_UZ, SUM_UU, SUM_CURVED, SUM_CORNER = range(5)
+# Weighted sums that follow the gradient of the coefficients, in the terms of losses.py. The last
+# two are the weight where the loss is curved, and how far u z falls short of a sharp corner.
+SUM_U, SUM_UZ, SUM_UU, SUM_CURVED, SUM_UNMATCHED = range(5)
 SUMS = 5
 
 
@@ -94,7 +81,7 @@ def _derive_tile(
         store(residuals, places, four)
         totals_u += four
         totals_uz += four * four
-    uu = curved = corner = zeros(1, sums)
+    uu = curved = unmatched = zeros(1, sums)
     u_sum, uz = add_rows(uu, totals_u), add_rows(uu, totals_uz)
     for k in range(quick, count, LANES):
         weight = load_first(scratch.weights, k, count - k)
@@ -106,7 +93,7 @@ def _derive_tile(
         uz += wu * z
         uu += wu * u
         curved += weight * (equals(u, z * loss.slope) - equals(z, 0.0) * tube)
-        corner += weight * at_least(z * loss.low, z * loss.high)
+        unmatched += weight * at_least(z * (loss.low - u), z * (loss.high - u))
     if quick < count:
         store(residuals, steps(count + -count % LANES, LANES, 3), zeros(3, sums))
     sums[SUM_U] += totals(u_sum)[0]
@@ -114,7 +101,7 @@ def _derive_tile(
     sums[SUM_UU] += totals(uz if squared else uu)[0]
     if not squared:
         sums[SUM_CURVED] += totals(curved)[0]
-        sums[SUM_CORNER] += totals(corner)[0]
+        sums[SUM_UNMATCHED] += totals(unmatched)[0]
 
 
 @fetch.register(Dense)

@@ -26,6 +26,15 @@ class Loss(NamedTuple):
     low: float = -HUGE
     high: float = HUGE
 
+    @property
+    def depth(self) -> float:
+        """The size of the loss across its curved part, which has no end if the limits have none."""
+        return (self.high - self.low) ** 2 / self.slope if self.high < HUGE else HUGE
+
+    def at_most(self, r: float) -> float:
+        """A simple bound on the loss of residuals of this size."""
+        return r * min(r * self.slope, self.high - self.low)
+
 
 SQUARED = Loss()
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgd.kernels.arrays import Floats, Indices
 from fastgd.kernels.gradient import SUM_U, SUM_UU, SUM_UZ, SUMS
 from fastgd.kernels.jit import generic, inline
 from fastgd.kernels.losses import value
@@ -34,7 +35,6 @@ from fastgd.kernels.rule import (
     center_of,
     gain_of,
 )
-from fastgd.kernels.simd import Floats, Indices
 from fastgd.kernels.team import Team, lead
 
 

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgd.kernels.arrays import Array, Floats, Indices
 from fastgd.kernels.gradient import fetch, multiply
 from fastgd.kernels.jit import generic, inline, kernel
+from fastgd.kernels.lanes import outer, totals
 from fastgd.kernels.losses import Loss, curvature
 from fastgd.kernels.rows import (
-    Array,
     Columns,
     Data,
     Dense,
@@ -21,19 +22,7 @@ from fastgd.kernels.rows import (
     gather,
     gather_weights,
 )
-from fastgd.kernels.simd import (
-    AVX512,
-    LANES,
-    Floats,
-    Indices,
-    load,
-    outer,
-    prefetch,
-    steps,
-    store,
-    totals,
-    zeros,
-)
+from fastgd.kernels.simd import AVX512, LANES, load, prefetch, steps, store, zeros
 
 _ACROSS = 4 if AVX512 else 2  # 4 x _ACROSS running sums take half of the vector registers
 _SUMS = 4 * _ACROSS

@@ -1,8 +1,8 @@
-"""The bookkeeping around stochastic steps, compiled because a stream may bring one row at a time."""
+"""The bookkeeping around stochastic steps, compiled because a stream may bring single rows."""
 
+from fastgd.kernels.arrays import Floats
 from fastgd.kernels.jit import kernel
 from fastgd.kernels.rule import CLOCK, INTERCEPT, LAG, MASS, TOTAL, WEIGHTS
-from fastgd.kernels.simd import Floats
 
 # Rows of the running statistics, with a column for each term. The mean is ORIGIN + OFFSET.
 ORIGIN, OFFSET, VARIANCE, CENTER, GAIN, COUNTS = range(6)
@@ -22,7 +22,7 @@ def follow(
 ) -> float:
     """Merge a chunk's statistics into the running ones, and rescale without moving the model.
 
-    Return the mean squared length of a scaled row; or -1, with nothing changed, if a value is unfit.
+    Return the mean squared length of a scaled row; or -1, changing nothing, if a value is unfit.
     """
     for j in range(d):
         if not abs(chunk[ORIGIN, j]) <= 1e150:

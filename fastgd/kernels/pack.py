@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from fastgd.kernels.arrays import Array, Floats, Indices
 from fastgd.kernels.jit import generic, inline, kernel
+from fastgd.kernels.lanes import deinterleave, transpose
 from fastgd.kernels.memory import peek, pointer_to
 from fastgd.kernels.rows import (
-    Array,
     Columns,
     Dense,
     Scratch,
@@ -19,20 +20,7 @@ from fastgd.kernels.rows import (
     locate,
     row_at,
 )
-from fastgd.kernels.simd import (
-    LANES,
-    Floats,
-    Indices,
-    deinterleave,
-    load,
-    load_first,
-    plus,
-    prefetch,
-    read,
-    steps,
-    store,
-    transpose,
-)
+from fastgd.kernels.simd import LANES, load, load_first, plus, prefetch, read, steps, store
 
 # A chunk's kind is its type's place here, plus SWAPPED if its bytes are in the other order.
 KINDS = ("f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1")

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from fastgd.kernels.arrays import Floats
 from fastgd.kernels.jit import generic, inline
+from fastgd.kernels.lanes import add_rows, firsts, pairs, totals
 from fastgd.kernels.losses import Loss, clip, is_squared
 from fastgd.kernels.rows import Dense, Scratch, Span, Sparse, entries, entry, locate, request
 from fastgd.kernels.rule import (
@@ -30,19 +32,14 @@ from fastgd.kernels.rule import (
 )
 from fastgd.kernels.simd import (
     LANES,
-    Floats,
     Vector,
-    add_rows,
     at_most,
-    firsts,
     fma,
     load,
     load_first,
-    pairs,
     plus,
     read,
     store,
-    totals,
     zeros,
 )
 

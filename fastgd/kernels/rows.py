@@ -8,24 +8,11 @@ step serves Fortran order, data frames, integers, polynomial terms and very narr
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fastgd.kernels.arrays import Array, Floats, Indices
 from fastgd.kernels.jit import generic, inline
-from fastgd.kernels.simd import (
-    LANES,
-    Floats,
-    Indices,
-    Vector,
-    load,
-    load_first,
-    plus,
-    prefetch,
-    read,
-    steps,
-    store,
-)
+from fastgd.kernels.simd import LANES, Vector, load, load_first, plus, prefetch, read, steps, store
 
-Array: TypeAlias = NDArray[Any]
 IN_ORDER: Indices = np.empty(0, np.int64)  # the order that stands for 0, 1, 2, ...
 AHEAD = 32  # the most rows between asking for a row and using it
 
@@ -57,7 +44,7 @@ class Columns(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """Products of z = (x - shift) * scale. Beyond z, term t is term parent[t] times z[factor[t]]."""
+    """Products of z = (x - shift) * scale. Beyond z, term t is parent[t] times z[factor[t]]."""
 
     shift: Floats
     scale: Floats

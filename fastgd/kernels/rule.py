@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgd.kernels.arrays import Floats
 from fastgd.kernels.jit import inline
+from fastgd.kernels.lanes import totals
 from fastgd.kernels.losses import SQUARED, Loss
-from fastgd.kernels.simd import LANES, Floats, load, load_first, totals, zeros
+from fastgd.kernels.simd import LANES, load, load_first, zeros
 
 
 class Rule(NamedTuple):

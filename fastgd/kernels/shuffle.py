@@ -6,9 +6,9 @@ Unlike Fisher-Yates it needs no table, makes no random memory accesses and vecto
 
 import numpy as np
 
+from fastgd.kernels.arrays import Indices
 from fastgd.kernels.jit import inline, kernel
 from fastgd.kernels.rows import Dense
-from fastgd.kernels.simd import Indices
 
 _U = np.uint64
 _GOLDEN, _ODD = _U(0x9E3779B97F4A7C15), _U(0xD6E8FEB86659FD93)

@@ -5,8 +5,6 @@ kernel can say "four rows at a time" in one line and get exactly that. Leaving i
 auto-vectoriser would need ``fastmath``, and would give slow scalar tails on narrow rows.
 """
 
-import ctypes
-import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -18,29 +16,13 @@ from numba import types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
-from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float64]
-Indices: TypeAlias = NDArray[np.int64]
 Vector: TypeAlias = Any  # a Block, which exists only in compiled code
 
 _features = numba.config.CPU_FEATURES
 AVX512 = "+avx512f" in (get_host_cpu_features() if _features is None else _features)
 LANES = 8 if AVX512 else 4  # float64 values in a vector
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
-
-
-def padded(count: int) -> int:
-    """Round up to whole vectors, of float32 too."""
-    return -(-count // 16) * 16
-
-
-def aligned(*shape: int, dtype: Any = np.float64, make: Any = np.zeros) -> NDArray[Any]:
-    """Return zeros that start on a cache line: a vector that straddles two costs two loads."""
-    size = math.prod(shape)
-    raw = make(size + 16, dtype)
-    first = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % 64 // raw.itemsize
-    return raw[first : first + size].reshape(shape)
 
 
 class Block(types.Type):
@@ -60,13 +42,14 @@ class _BlockModel(models.PrimitiveModel):
         super().__init__(manager, block, ir.ArrayType(block.vector, block.rows))
 
 
-def _shuffle(builder: Any, a: Any, b: Any, picks: Sequence[int]) -> Any:
+def emit_shuffle(builder: Any, a: Any, b: Any, picks: Sequence[int]) -> Any:
+    """A vector of lanes picked from two."""
     return builder.shuffle_vector(a, b, ir.VectorType(_I32, len(picks))(list(picks)))
 
 
 def _splat(builder: Any, scalar: Any, lanes: int) -> Any:
     one = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, _I32(0))
-    return _shuffle(builder, one, one, [0] * lanes)
+    return emit_shuffle(builder, one, one, [0] * lanes)
 
 
 def _each(context: Any, builder: Any, kind: Any, value: Any, to: Any) -> list[Any]:
@@ -130,17 +113,19 @@ def equals(a: Any, b: Any) -> Any:
     return 1.0 * (a == b)
 
 
-def _add(builder: Any, a: Any, b: Any) -> Any:
+def emit_add(builder: Any, a: Any, b: Any) -> Any:
+    """A sum that may fuse with a product."""
     return builder.fadd(a, b, flags=["contract"])
 
 
-def _multiply(builder: Any, a: Any, b: Any) -> Any:
+def emit_multiply(builder: Any, a: Any, b: Any) -> Any:
+    """A product that may fuse with a sum."""
     return builder.fmul(a, b, flags=["contract"])
 
 
-_elementwise(operator.add, _add)
-_elementwise(operator.iadd, _add)
-_elementwise(operator.mul, _multiply)
+_elementwise(operator.add, emit_add)
+_elementwise(operator.iadd, emit_add)
+_elementwise(operator.mul, emit_multiply)
 _elementwise(operator.sub, lambda b, x, y: b.fsub(x, y, flags=["contract"]))
 _elementwise(at_least, lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), y, x), scalars=True)
 _elementwise(at_most, lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), y, x), scalars=True)
@@ -165,7 +150,8 @@ def _pointers(context: Any, builder: Any, signature: Any, values: Any, count: An
     return [builder.gep(array.data, [start]) for start in starts]
 
 
-def _convert(builder: Any, vector: Any, element: Any, signed: bool = True) -> Any:
+def emit_convert(builder: Any, vector: Any, element: Any, signed: bool = True) -> Any:
+    """A vector with another type of element."""
     if vector.type.element == element:
         return vector
     cast = builder.fpext if element == ir.DoubleType() else builder.fptrunc
@@ -202,7 +188,7 @@ def load_first(typing: Any, array: Any, starts: Any, count: Any) -> Any:
 
         def keep(rows: list[Any]) -> None:
             signed = getattr(array.dtype, "signed", True)
-            wide = [_convert(builder, row, ir.DoubleType(), signed) for row in rows]
+            wide = [emit_convert(builder, row, ir.DoubleType(), signed) for row in rows]
             builder.store(cgutils.pack_array(builder, wide), result)
 
         with builder.if_else(whole) as (then, otherwise):
@@ -226,7 +212,7 @@ def store(typing: Any, array: Any, starts: Any, block: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         pointers = _pointers(context, builder, signature, values, _I64(block.lanes))
         for pointer, row in zip(pointers, cgutils.unpack_tuple(builder, values[2]), strict=True):
-            row = _convert(builder, row, context.get_value_type(array.dtype))
+            row = emit_convert(builder, row, context.get_value_type(array.dtype))
             builder.store(row, builder.bitcast(pointer, row.type.as_pointer()), align=1)
 
     return types.none(array, starts, block), lower
@@ -289,131 +275,6 @@ def plus(typing: Any, starts: Any, offset: Any) -> Any:
         return cgutils.pack_array(builder, [builder.add(start, values[1]) for start in members])
 
     return starts(starts, types.int64), lower
-
-
-def _on_rows(result: Any, emit: Callable[..., Any], *blocks: Block) -> Any:
-    """An intrinsic that maps the rows of its Blocks to the members of its result."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        rows = [cgutils.unpack_tuple(builder, value) for value in values]
-        return cgutils.pack_array(builder, emit(builder, *rows))
-
-    return result(*blocks), lower
-
-
-def _interleave(builder: Any, a: Any, b: Any, width: int) -> tuple[Any, Any]:
-    """One stage of a transpose: swap a's odd groups of ``width`` lanes with b's even ones."""
-    lanes = a.type.count
-    evens = [i if i // width % 2 == 0 else lanes + i - width for i in range(lanes)]
-    return _shuffle(builder, a, b, evens), _shuffle(builder, a, b, [i + width for i in evens])
-
-
-@intrinsic
-def transpose(typing: Any, block: Any) -> Any:
-    """Transpose a square Block."""
-
-    def emit(builder: Any, rows: list[Any]) -> list[Any]:
-        for width in (1 << stage for stage in range(block.lanes.bit_length() - 1)):
-            for i in (i for i in range(block.lanes) if i // width % 2 == 0):
-                rows[i], rows[i + width] = _interleave(builder, rows[i], rows[i + width], width)
-        return rows
-
-    return _on_rows(block, emit, block)
-
-
-@intrinsic
-def deinterleave(typing: Any, block: Any) -> Any:
-    """Read a Block of two to four vectors as consecutive short rows, and return their columns."""
-
-    def emit(builder: Any, rows: list[Any]) -> list[Any]:
-        a, b, c, d = (rows + rows)[:4]
-        halves = (_shuffle(builder, *two, range(2 * LANES)) for two in ((a, b), (c, d)))
-        first, second, width = *halves, block.rows
-        return [
-            _shuffle(builder, first, second, range(j, width * LANES, width)) for j in range(width)
-        ]
-
-    return _on_rows(block, emit, block)
-
-
-@intrinsic
-def totals(typing: Any, block: Any) -> Any:
-    """The sum of each row, as a tuple. Rows are folded together, which shares the shuffles."""
-
-    def emit(builder: Any, rows: list[Any]) -> list[Any]:
-        for width in (1 << stage for stage in range(block.lanes.bit_length() - 1)):
-            twos = zip(rows[::2], [*rows[1::2], rows[-1]], strict=False)
-            rows = [builder.fadd(*_interleave(builder, a, b, width)) for a, b in twos]
-        rows = [_convert(builder, row, ir.DoubleType()) for row in rows]
-        places = (divmod(k, block.lanes) for k in range(block.rows))
-        return [builder.extract_element(rows[row], _I32(lane)) for row, lane in places]
-
-    return _on_rows(types.UniTuple(types.float64, block.rows), emit, block)
-
-
-@intrinsic
-def firsts(typing: Any, block: Any) -> Any:
-    """The first value of each row, as a tuple."""
-
-    def emit(builder: Any, rows: list[Any]) -> list[Any]:
-        return [builder.extract_element(row, _I32(0)) for row in rows]
-
-    return _on_rows(types.UniTuple(block.dtype, block.rows), emit, block)
-
-
-@intrinsic
-def from_lanes(typing: Any, four: Any) -> Any:
-    """A vector that starts with four numbers, and then has zeros."""
-
-    def emit(builder: Any, numbers: list[Any]) -> list[Any]:
-        vector = Block(1).vector(None)
-        for lane, number in enumerate(numbers):
-            vector = builder.insert_element(vector, number, _I32(lane))
-        return [vector]
-
-    return _on_rows(Block(1), emit, four)
-
-
-@intrinsic
-def read_lanes(typing: Any, block: Any) -> Any:
-    """The first four numbers of a vector."""
-
-    def emit(builder: Any, rows: list[Any]) -> list[Any]:
-        return [builder.extract_element(rows[0], _I32(lane)) for lane in range(4)]
-
-    return _on_rows(types.UniTuple(types.float64, 4), emit, block)
-
-
-@intrinsic
-def add_rows(typing: Any, start: Any, block: Any) -> Any:
-    """One vector plus every row of a Block."""
-
-    def emit(builder: Any, total: list[Any], rows: list[Any]) -> list[Any]:
-        for row in rows:
-            total = [_add(builder, total[0], row)]
-        return total
-
-    return _on_rows(start, emit, start, block)
-
-
-@intrinsic
-def outer(typing: Any, a: Any, b: Any) -> Any:
-    """The products ``a[i] * b[j]`` for every i and j."""
-
-    def emit(builder: Any, left: list[Any], right: list[Any]) -> list[Any]:
-        return [_multiply(builder, x, y) for x in left for y in right]
-
-    return _on_rows(Block(a.rows * b.rows, a.dtype), emit, a, b)
-
-
-@intrinsic
-def pairs(typing: Any, a: Any, b: Any) -> Any:
-    """The products ``a[i] * b[j]`` for i < j."""
-
-    def emit(builder: Any, left: list[Any], right: list[Any]) -> list[Any]:
-        return [_multiply(builder, x, y) for i, x in enumerate(left) for y in right[i + 1 :]]
-
-    return _on_rows(Block(a.rows * (a.rows - 1) // 2, a.dtype), emit, a, b)
 
 
 @intrinsic

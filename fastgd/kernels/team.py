@@ -8,11 +8,12 @@ happens when the cores are busy. Parts are added in order, whoever computed them
 
 from typing import NamedTuple
 
+from fastgd.kernels.arrays import Floats, Indices
 from fastgd.kernels.gradient import SUMS, add_gradient
 from fastgd.kernels.jit import inline, kernel
 from fastgd.kernels.memory import atomic_add, atomic_claim, atomic_read
 from fastgd.kernels.rows import Data, Scratch, Span
-from fastgd.kernels.simd import LANES, Floats, Indices, load, store, zeros
+from fastgd.kernels.simd import LANES, load, store, zeros
 
 CLAIMED, POSTED, FINISHED, START, COUNT, EPOCH, DISMISSED = range(7)
 BOARD_SIZE = 8

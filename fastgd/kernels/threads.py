@@ -19,24 +19,17 @@ T = TypeVar("T")
 MAX_PARTS = min(64, 4 * (os.cpu_count() or 1))  # several to a thread, in case one falls behind
 
 
-class _Shared:
-    """What all fits in a process have in common."""
-
-    def __init__(self) -> None:
-        self.pool = ThreadPoolExecutor(max(1, (os.cpu_count() or 1) - 1), "fastgd")
-        self.lock = threading.Lock()
-        self.blas_users = 0
-        self.blas_limit: Any = None
-
-    def after_fork(self) -> None:
-        if self.blas_users:
-            self.blas_limit.restore_original_limits()
-        _Shared.__init__(self)
+_pool: ThreadPoolExecutor
 
 
-_shared = _Shared()
+def _new_pool() -> None:
+    global _pool
+    _pool = ThreadPoolExecutor(max(1, (os.cpu_count() or 1) - 1), "fastgd")
+
+
+_new_pool()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_shared.after_fork)
+    os.register_at_fork(after_in_child=_new_pool)
 
 
 @functools.cache
@@ -68,7 +61,7 @@ def helpers(work: Callable[[], None], count: int) -> Iterator[None]:
     futures: list[Future[None]] = []
     try:
         with contextlib.suppress(RuntimeError):  # out of threads, or the interpreter is closing
-            futures.extend(_shared.pool.submit(work) for _ in range(count))
+            futures.extend(_pool.submit(work) for _ in range(count))
         yield
     finally:
         for future in futures:
@@ -108,30 +101,3 @@ def one_ahead(items: Iterator[T], n_jobs: int | None) -> Iterator[T]:
         with helpers(make, spare):
             yield current
         make()
-
-
-@functools.cache
-def _blas() -> Any:
-    import scipy.linalg  # noqa: F401  (its BLAS must be loaded to be found)
-    import threadpoolctl
-
-    return threadpoolctl.ThreadpoolController().select(user_api="blas")
-
-
-@contextlib.contextmanager
-def serial_blas(width: int) -> Iterator[None]:
-    """Hold BLAS to one thread: its idle threads spin against ours, and change the last bits."""
-    if width < 32:  # BLAS does not start threads for these
-        yield
-        return
-    with _shared.lock:
-        if _shared.blas_users == 0:
-            _shared.blas_limit = _blas().limit(limits=1)
-        _shared.blas_users += 1
-    try:
-        yield
-    finally:
-        with _shared.lock:
-            _shared.blas_users -= 1
-            if _shared.blas_users == 0:
-                _shared.blas_limit.restore_original_limits()

@@ -14,8 +14,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from fastgd.kernels.losses import HUGE, SQUARED, Loss, is_squared
-from fastgd.kernels.simd import Floats
+from fastgd.kernels.arrays import Floats
+from fastgd.kernels.losses import SQUARED, Loss, is_squared
 from fastgd.solvers.metrics import Metric
 from fastgd.solvers.objective import Point
 
@@ -36,9 +36,9 @@ class Track:
     point: Point | None = None  # at theta, for this loss
     value: float = np.nan
     gap: float = np.inf  # how far the value may be above its minimum
-    converged: bool = False
     epsilon: float | None = None
-    scale: float = 1.0  # of the residuals at the start
+    scale: float = np.nan  # the root mean square of the residuals at the start, if it is known
+    final: bool = False  # whether the loss is the one asked for, or its smoothing
     smoothed: bool = False  # whether the loss stands in for one with a corner
     ceiling: float = np.inf  # a generous loss for a typical row
     reach: float = 1.0  # how much longer steps have to be than the preconditioner says
@@ -54,6 +54,23 @@ class Track:
     def yardstick(self) -> float:
         """What tolerances are relative to: the value, but not as wild targets inflate it."""
         return min(self.value, self.ceiling)
+
+    @property
+    def shortfall(self) -> float:
+        """How far the value may be above the minimum of the problem as it was asked."""
+        if not (self.final or self.loss is SQUARED):
+            return np.inf
+        return min(
+            self.gap + (self.point.unmatched if self.smoothed and self.point else 0.0), self.value
+        )
+
+    @property
+    def curvature(self) -> float:
+        """The loss's mean second derivative; or, if few rows have any, that of reweighting."""
+        point = self.point
+        assert point is not None
+        reweighted = point.pull / (2 * point.value) if point.value > 0 else 0.0
+        return max(self.loss.slope * point.curved, reweighted) or self.loss.slope
 
     def move_to(self, point: Point) -> None:
         """Accept an evaluated point."""
@@ -154,6 +171,7 @@ def _wolfe_search(
         # Fit a parabola joined to a straight line, which is the shape of all these losses.
         width, rise = high[0] - low[0], high[2] - low[2]
         meet = np.clip((high[2] - (high[1] - low[1]) / width) / rise, 1e-4, 1 - 1e-4)
+        meet = meet if -low[2] * width > 10 * slack else 0.5
         begin, end = max(0.0, 2 * meet - 1), min(1.0, 2 * meet)
         t = low[0] + width * float(np.clip(begin - (end - begin) * low[2] / rise, 1e-4, 0.99))
     return best, low[0]
@@ -177,17 +195,32 @@ def _orthant_search(
 
 def _bound(track: Track, point: Point, metric: Metric, fall: float, iteration: int) -> float:
     """How far the value may be above its minimum, given the fall that the model promises."""
-    objective = metric.objective
+    objective, squared = metric.objective, is_squared(track.loss)
+    if not squared:
+        fall *= max(1.0, track.reach, metric.curvature / track.curvature)
+        if fall > 0.01 * track.loss.depth:  # the step would leave where the model holds
+            return np.inf
     if not metric.diagonal:
         # Moments of some rows are less than those of all, so for the squared error this is sure.
-        return fall / metric.share * (1.1 if is_squared(track.loss) else 10 * max(1.0, track.reach))
-    # A diagonal says nothing of the flattest direction, but a slow descent does: the steps taken
-    # grow with the square root of the condition number.
-    estimate = fall * (100 + iteration**2)
-    if objective.l2 and is_squared(track.loss):  # the penalty alone curves this much
+        return fall / metric.share * (1.1 if squared else 10)
+    # A diagonal says nothing of the flattest direction, and two columns that nearly agree hide a
+    # large gap behind a tiny gradient. So go on for as long as the line search can see.
+    caution = 1e2 if track.smoothed else 1e6 if squared and not objective.l1 else 1e4
+    estimate = fall * (caution + iteration**2)
+    if objective.l2 and squared:  # the penalty alone curves this much
         g = _steepest(point, objective.l1) if objective.l1 else point.gradient
         return min(estimate, 0.5 * float(g[:-1] @ g[:-1] / objective.l2 + g[-1] ** 2))
     return estimate
+
+
+def _finish(track: Track, point: Point, metric: Metric, step: Floats) -> None:
+    """Take a last step without a pass, where it is sure to help or it settles the zeros."""
+    if metric.diagonal:
+        return
+    if is_squared(track.loss) and metric.share == 1.0:
+        track.theta = point.theta + metric.newton(point)[0]
+    elif metric.objective.l1 and np.any((point.theta + step == 0) != (point.theta == 0)):
+        track.theta = point.theta + step
 
 
 def descend(
@@ -205,7 +238,7 @@ def descend(
     """
     if track.point is None:
         track.move_to((yield track.theta))
-    l1, squared, stalls = metric.objective.l1, is_squared(track.loss), 0
+    l1, squared, stalls = metric.objective.l1, is_squared(track.loss), 0.0
     iteration = -1
     while True:
         point, iteration = track.point, iteration + 1
@@ -215,35 +248,26 @@ def descend(
             metric, track.reach = better, 1.0
             track.memory.clear()
             step, fall = _propose(track, point, metric)
-        noise = track.noise
-        floor = noise * min(noise * track.loss.slope, track.loss.high - track.loss.low)
+        floor = track.loss.at_most(track.noise)
         track.gap = min(_bound(track, point, metric, fall, iteration), point.value)
         if track.gap <= tol * track.yardstick + floor:
             if point.value > floor and metric.is_blind(point):
                 track.gap = np.inf
                 return False
-            exact = squared and metric.share == 1.0 and not metric.diagonal and fall < np.inf
-            if exact or (
-                l1
-                and np.any((point.theta + step == 0) != (point.theta == 0))
-                and not metric.diagonal
-            ):
-                track.theta = point.theta + (metric.newton(point)[0] if exact else step)
+            if fall < np.inf:
+                _finish(track, point, metric, step)
             return True
         if iteration >= patience or stalls > 2:
             return stalls > 2 and track.gap <= tol * point.value
-        slack = (
-            1e-15 * point.value + noise * np.sqrt(point.pull) / 16
-            if track.loss.high < HUGE or l1
-            else 1e-15 * point.value
-        )
+        slack = 1e-15 * point.value + track.noise * np.sqrt(point.pull) / 16  # the value's rounding
         if l1 and metric.diagonal:
             new, t = yield from _orthant_search(point, step, l1, slack)
         elif squared and not l1:
             new, t = yield from _exact_search(point, step)
         else:
             new, t = yield from _wolfe_search(point, step, l1, slack)
-        stalls = 0 if new.value < point.value else stalls + (1 if t == 0 else 0.25)
+        hidden = t > 0 and track.ceiling < 1e-6 * point.value  # behind the rounding of wild targets
+        stalls = 0 if new.value < point.value or hidden else stalls + (1 if t == 0 else 0.25)
         track.move_to(new)
         _learn(track, metric, new.theta - point.theta, new.gradient - point.gradient, t)
 

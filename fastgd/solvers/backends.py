@@ -10,13 +10,13 @@ from fastgd.data import order
 from fastgd.data.moments import Moments
 from fastgd.data.table import Table, product_work
 from fastgd.data.workspace import CALL_WORK, pad
+from fastgd.kernels.arrays import Floats, aligned, padded
 from fastgd.kernels.epochs import moment_epochs
 from fastgd.kernels.gradient import SUM_UZ
 from fastgd.kernels.jit import cached
 from fastgd.kernels.losses import SQUARED
 from fastgd.kernels.rows import IN_ORDER, Sparse
 from fastgd.kernels.rule import WEIGHTS, Rule, Scaling
-from fastgd.kernels.simd import Floats, aligned, padded
 from fastgd.reference import loops, vectorized
 from fastgd.solvers.epochs import Advance
 from fastgd.solvers.stepper import Stepper, new_state
@@ -137,8 +137,8 @@ def on_reference(table: Table, recipe: Recipe, backend: str) -> tuple[Advance, i
     X: Any = np.asarray(table.features.matrix.arrays[0])
     if X.shape != (m, d):
         X = table.features.take(IN_ORDER, 0, m)
-    X, root = np.require(X, np.float64, "CA"), np.sqrt(recipe.scaling.gain)
-    y: Any = np.require(table.y[:, 0], np.float64, "CA")
+    X, root = np.require(X, np.float64, ["C", "A"]), np.sqrt(recipe.scaling.gain)
+    y: Any = np.require(table.y[:, 0], np.float64, ["C", "A"])
     if recipe.standardize:
         X = (X - recipe.scaling.center) * root
     units = np.append(1.0, np.where(root > 0, root, 1.0))

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastgd.data.table import Table
+from fastgd.kernels.arrays import Floats
 from fastgd.kernels.gradient import SUM_UZ
 from fastgd.kernels.losses import SQUARED
-from fastgd.kernels.simd import Floats
 
 # (theta, first epoch, count) -> a row for each epoch: theta after it, then the cost that it met.
 # Here theta has its intercept last, and refers to centred columns if the run standardises.
@@ -101,7 +101,7 @@ class _Watch:
             if self.sample is not self.table and not costs.max() <= BLOW_UP * self.scale:
                 self.sample = self.table
                 self.scale = float(costs_at(self.table, self.center, self.idle).max())
-            limit = BLOW_UP * self.scale
+            limit = np.full(len(costs), BLOW_UP * self.scale)
         bad = ~((costs <= limit) & np.isfinite(costs))
         return int(bad.argmax()) if bad.any() else None
 
@@ -126,7 +126,7 @@ def drive(
     record_path: bool,
     report: Callable[[int, float], None],
 ) -> Run:
-    """Run up to ``max_iter`` epochs, at most ``most`` to a call. A ``stable`` rate is not watched."""
+    """Run up to ``max_iter`` epochs, ``most`` to a call. A ``stable`` rate is not watched."""
     watch = None if stable else _Watch(table, center, theta, monotone)
     costs, path = [np.empty(0)], [theta[None]]
     done, previous, converged, diverged = 0, np.nan, False, False

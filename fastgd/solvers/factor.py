@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from fastgd.kernels.simd import Floats, Indices
+from fastgd.kernels.arrays import Floats, Indices
 from fastgd.lazy import lazy
 
 # A column with less than this share of its variance to itself is, as far as a covariance matrix

@@ -7,8 +7,8 @@ to finish on correlated columns. With the signs known, one linear solve finishes
 import numpy as np
 from scipy.linalg import lapack
 
+from fastgd.kernels.arrays import Floats
 from fastgd.kernels.coordinates import sweep_coordinates
-from fastgd.kernels.simd import Floats
 
 _RIDGE = 1e-13  # lets a solve on collinear columns run off until a coefficient reaches zero
 

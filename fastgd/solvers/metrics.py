@@ -9,7 +9,7 @@ import numpy as np
 
 from fastgd.data.moments import Moments
 from fastgd.data.source import View
-from fastgd.kernels.simd import Floats
+from fastgd.kernels.arrays import Floats
 from fastgd.lazy import lazy
 from fastgd.solvers.factor import Factor
 from fastgd.solvers.lasso import Lasso
@@ -56,7 +56,7 @@ class Metric:
     @lazy
     def factor(self) -> Factor:
         """The factorisation of a whole matrix."""
-        return Factor(self.hessian, self.least)
+        return Factor(self.hessian, self.least * self.curvature)
 
     @lazy
     def lasso(self) -> Lasso:

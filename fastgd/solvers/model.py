@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastgd.data.polynomial import Basis
-from fastgd.kernels.simd import Floats
+from fastgd.kernels.arrays import Floats
 
 
 class Model(NamedTuple):

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgd.data.moments import Moments
-from fastgd.kernels.gradient import SUM_CORNER, SUM_CURVED, SUM_UU, SUM_UZ
+from fastgd.kernels.arrays import Floats
+from fastgd.kernels.gradient import SUM_CURVED, SUM_UNMATCHED, SUM_UU, SUM_UZ
 from fastgd.kernels.losses import HUGE, LOSSES, Loss, is_squared, value
-from fastgd.kernels.simd import Floats
 
 HUBER_WIDTH = 1.345  # in robust standard deviations: 95% efficient on normal noise
 TUBE_WIDTH = 0.1  # likewise, for the two epsilon-insensitive losses
@@ -52,6 +52,11 @@ class Objective:
         """Whether the loss depends on epsilon."""
         return self.loss_with(1.0) != self.loss_with(2.0)
 
+    @property
+    def follows_residuals(self) -> bool:
+        """Whether the loss has an epsilon that is left to the data."""
+        return self.epsilon is None and self.uses_epsilon
+
     def loss_with(self, epsilon: float) -> Loss:
         """The loss, for a given epsilon."""
         return LOSSES[self.loss](float(epsilon), float(self.quantile))
@@ -81,9 +86,9 @@ class Objective:
         uz, gradient = sums[SUM_UZ], self.completed(theta, means[: d + 1])
         if is_squared(loss):
             return Point(theta, 0.5 * uz + penalty, gradient, uz)
-        uu, corner = sums[SUM_UU], sums[SUM_CORNER]
-        total = value(uz, uu, loss) + penalty
-        return Point(theta, total, gradient, uu, sums[SUM_CURVED], corner + penalty, corner - uz)
+        uu, curved, unmatched = sums[SUM_UU], sums[SUM_CURVED], sums[SUM_UNMATCHED]
+        total, corner = value(uz, uu, loss) + penalty, uz + unmatched + penalty
+        return Point(theta, total, gradient, uu, curved, corner, unmatched)
 
     def from_moments(self, theta: Floats, moments: Moments, center: Floats, target: int) -> Point:
         """The point for the squared error, without reading any row."""

@@ -8,12 +8,14 @@ import numpy as np
 from fastgd.data.table import Table
 from fastgd.data.workspace import make_scratch
 from fastgd.kernels import online
+from fastgd.kernels.arrays import Floats, aligned
 from fastgd.kernels.epochs import PerSample, stochastic_epochs
 from fastgd.kernels.online import CENTER, COUNTS, GAIN, ORIGIN, ROWS, WEIGHT
 from fastgd.kernels.rule import PLAN_ROWS, Scaling
-from fastgd.kernels.simd import Floats, aligned
 from fastgd.solvers.epochs import BLOW_UP
-from fastgd.solvers.learner import Learner, Settings
+from fastgd.solvers.learner import Learner
+from fastgd.solvers.model import Model
+from fastgd.solvers.settings import Settings
 
 
 class RowFeeder:
@@ -49,8 +51,8 @@ class RowFeeder:
         self.reading = d, state, objective.l1 > 0, running[CENTER]
         self.rule, self.size, self.origin = learner.rules(settings)[0], d + 2, np.zeros(d)
 
-    def feed(self, X: Floats, y: float) -> Floats | None:
-        """Take the step and return ``online.current_theta``; or None, with nothing changed."""
+    def feed(self, X: Floats, y: float) -> Model | None:
+        """Take the step and return the model; or None, with nothing changed."""
         learner = self.learner
         self.row[...], self.target[0], self.met[0, 0] = X, y, 0.0
         saved, theta = (learner.states.copy(), learner.running.copy()), np.empty(self.size)
@@ -71,4 +73,5 @@ class RowFeeder:
                 learner.key, learner.idle = learner.key + 1, idle
             else:
                 (learner.states[...], learner.running[...]), learner.length = saved, length
-        return theta if done else None
+        theta[-2] = theta[-1]  # the intercept for uncentred rows
+        return Model(None, self.origin, theta[None, :-1]) if done else None

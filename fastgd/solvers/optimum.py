@@ -4,8 +4,8 @@ The ladder runs from a diagonal or a sample's moments, to the moments of all the
 moments of the columns after whitening, which tell apart columns that agree to ten digits.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,10 +13,9 @@ from fastgd.data.device import DeviceTable
 from fastgd.data.moments import Moments
 from fastgd.data.source import Source, View
 from fastgd.data.table import Table
-from fastgd.kernels.simd import Floats, Indices
-from fastgd.solvers import strategy
+from fastgd.kernels.arrays import Floats, Indices
+from fastgd.solvers import direct, strategy
 from fastgd.solvers.accelerated import Evaluating, Track, descend
-from fastgd.solvers.factor import Factor
 from fastgd.solvers.metrics import Metric
 from fastgd.solvers.model import Model
 from fastgd.solvers.objective import Objective
@@ -31,13 +30,13 @@ class Start:
     """What an earlier fit left, for this one to begin from."""
 
     model: Model
-    epsilons: list[float | None] = field(default_factory=list)
+    epsilons: Sequence[float | None] = ()
     moments: Moments | None = None
     fixed: bool = False  # whether the epsilons are to be kept, even if they are automatic
 
 
 class Solver:
-    """One fit. ``observe`` is called with the solver after each pass, and may return True to stop."""
+    """One fit. ``observe`` is given the solver after each pass, and may return True to stop."""
 
     def __init__(
         self,
@@ -138,21 +137,15 @@ class Solver:
 
     def _recall(self, start: Start | None) -> bool:
         """Solve on the last fit's moments, and check with one pass that the rows are the same."""
-        source, moments = self.passes.source, start and start.moments
-        if not (moments and self.objective.quadratic and source.n_rows == moments.n_rows):
+        source, moments, objective = self.passes.source, start and start.moments, self.objective
+        if not (moments and objective.quadratic and isinstance(source, Table)):
             return False
-        if (
-            not isinstance(source, Table)
-            or source.weight != moments.weight
-            or self.passes.max_iter < 2
-        ):
+        if (source.n_rows, source.weight) != (moments.n_rows, moments.weight):
             return False
         self._adopt(moments, start)
-        if not self._solve_moments(final=False):
-            return False
 
         def check(track: Track) -> Evaluating[bool]:
-            expected = self.objective.from_moments(
+            expected = objective.from_moments(
                 track.theta, moments, self.passes.center, track.target
             )
             met = yield track.theta
@@ -160,7 +153,8 @@ class Solver:
             size = np.sqrt(moments.variance[moments.width + track.target])
             return apart.max() <= 1e-12 * size and abs(met.pull - expected.pull) <= 1e-12 * size**2
 
-        if self.passes.run([check(track) for track in self.tracks]):
+        usable = self.passes.max_iter > 1 and self._solve_moments(final=False)
+        if usable and self.passes.run([check(track) for track in self.tracks]):
             return True
         self.passes.source, self.complete = source, None
         return False
@@ -174,12 +168,11 @@ class Solver:
         if not self.objective.quadratic:
             return self._solve_robustly(start)
         if plan.start == "moments":
-            if self._solve_moments(final=not source.repeatable):
-                return True
-            if not source.repeatable:
-                return False
-        elif plan.start == "rows":
-            self._solve_through_rows()
+            final = not source.repeatable or passes.max_iter == 1
+            if (solved := self._solve_moments(final)) or final:
+                return solved
+        elif plan.start == "rows" and isinstance(passes.source, Table):
+            direct.from_rows(self.tracks, passes.source, self.metric)
         elif plan.start == "sample" and start is None:
             self._solve_moments(final=False)
         if self.metric.diagonal and self.objective.l1:
@@ -225,108 +218,27 @@ class Solver:
         return True
 
     def _solve_moments(self, final: bool) -> bool:
-        """Least squares from the metric's moments. Return whether rounding leaves nothing to check.
-
-        If no pass can follow, the answer is accepted unless it is shown to be short of ``tol``.
-        """
-        metric, center, objective, d = (
-            self.metric,
-            self.passes.center,
-            self.objective,
-            self.survey.width,
-        )
-        moments, sound = metric.moments, True
-        for track in self.tracks:
-            theta = track.theta
-            if not objective.l1:  # a start only helps to find the zeros
-                theta = np.append(
-                    np.zeros(d), moments.mean[d + track.target] * objective.fit_intercept
-                )
-            step, fall = metric.newton(objective.from_moments(theta, moments, center, track.target))
-            point = objective.from_moments(theta + step, moments, center, track.target)
-            track.theta, track.value = point.theta, point.value if objective.quadratic else np.nan
-            track.scale = np.sqrt(point.pull)
-            # The moments are good to about 1e-15, and the model's error follows from that.
-            terms = point.theta[:d] * track.spread[:d]
-            square = float(terms @ terms + moments.variance[d + track.target])
-            if objective.l1:
-                active = np.flatnonzero(terms)
-                factor = Factor(metric.hessian[np.ix_(active, active)]) if active.size else None
-            else:
-                factor = metric.factor
-            smallest = 1.0 if factor is None else factor.smallest
-            track.gap = np.inf if fall == np.inf else 1e-30 * d * square / smallest
-            if final:
-                if metric.is_blind(point, np.sqrt(square)):
-                    track.gap = np.inf
-                track.converged = track.gap <= self.tol * point.value + 1e-15 * square
-            else:
-                regular = smallest > 1e-7 and not (factor and factor.null.size)
-                resolved = point.value >= 1e-9 * square and track.gap <= self.tol * point.value
-                track.converged = regular and resolved
-            sound &= track.converged
-        return sound
-
-    def _solve_through_rows(self) -> None:
-        """With fewer rows than columns, least squares from the products of the rows instead."""
-        table, objective, center = self.passes.source, self.objective, self.passes.center
-        assert isinstance(table, Table)
-        dense = table.copy_rows(0, table.n_rows, center)
-        root = np.sqrt(
-            (dense.weights if dense.weights.size else np.ones(dense.n_rows)) / table.weight
-        )
-        Z = dense.features.matrix.arrays[0]
-        # Of the many exact fits, take the shortest on standardised columns, as everywhere else.
-        gain = np.ones(table.width) if objective.l2 else self.metric.inverse_diagonal[:-1]
-        across = Table.read(
-            Z.T, np.zeros(table.width), None if objective.l2 else gain, table.features.n_jobs
-        )
-        moments, m = across.moments(), table.n_rows
-        mean = moments.mean[:m]
-        products = (
-            (moments.covariance[:m, :m] + np.outer(mean, mean))
-            * moments.weight
-            * np.outer(root, root)
-        )
-        if objective.fit_intercept:  # centring made the rows sum to zero, and y has no part there
-            products += np.outer(root, root) * products.trace() / m
-        products.flat[:: m + 1] += objective.l2
-        factor = Factor(products)
-        for track in self.tracks:
-            level = self.survey.mean[table.width + track.target] * objective.fit_intercept
-            dual = root * factor.solve(root * (dense.y[:, track.target] - level))
-            track.theta = np.append(gain * (dual @ Z), level)
+        sound = [direct.from_moments(track, self.metric, self.tol, final) for track in self.tracks]
+        return all(sound)
 
     def _solve_robustly(self, start: Start | None) -> bool:
-        passes, d = self.passes, self.survey.width
-        for track in self.tracks:
-            track.scale = np.sqrt(self.survey.variance[d + track.target]) or abs(
-                self.survey.mean[d + track.target]
-            )
+        passes, objective = self.passes, self.objective
         if not self.metric.diagonal:
-            given, penalized = [track.theta for track in self.tracks], self.objective
-            # A penalty is in the units of its own loss, so least squares starts without one.
-            self.objective = Objective(fit_intercept=penalized.fit_intercept)
-            self._use(self.metric.moments, self.metric.share)
-            if not self._solve_moments(final=True) and not penalized.l1 and self.complete:
+            # Least squares shows whether the columns need whitening, and is the best start unless
+            # there is one already, or a penalty, whose units are those of its own loss.
+            plain = replace(self.metric, objective=Objective(fit_intercept=objective.fit_intercept))
+            usable = start is None and not (objective.l1 or objective.l2)
+            trials = self.tracks if usable else [replace(track) for track in self.tracks]
+            sound = [direct.from_moments(track, plain, self.tol, True) for track in trials]
+            self.metric = plain
+            if not all(sound) and self.complete and not objective.l1:
                 self._whiten()
-            self.objective, m = penalized, self.metric
-            self.metric = Metric(m.moments, m.center, penalized, 1.0, m.share, m.view, m.least)
-            for track, theta in zip(self.tracks, given, strict=True):
-                track.value, track.gap, track.converged = np.nan, np.inf, False
-                if start is not None or penalized.l1 or penalized.l2:
-                    if start is None:
-                        track.scale = np.sqrt(self.survey.variance[d + track.target])
-                    track.theta = theta
-        period = (
-            max(1, round(self.plan.moment_passes))
-            if passes.source.n_rows and self.plan.moment_passes < np.inf
-            else 2
-        )
+            if objective.l1 or objective.l2 or self.metric.view is not None:
+                self.metric = replace(self.metric, objective=objective)
+        for track in self.tracks:
+            track.value, track.gap = np.nan, np.inf
+        costs = self.plan.moment_passes if passes.source.n_rows else 2  # a stream's cost is reading
+        period = max(1, round(min(costs, passes.max_iter)))
         fits = [RobustFit(passes, track, self.metric, period, self.tol) for track in self.tracks]
-        return passes.run(
-            [
-                fit.run(fit.track.scale, start is not None, bool(start and start.fixed))
-                for fit in fits
-            ]
-        )
+        warm, fixed = start is not None, start is not None and start.fixed
+        return passes.run([fit.run(warm, fixed) for fit in fits])

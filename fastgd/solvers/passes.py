@@ -7,9 +7,9 @@ import numpy as np
 
 from fastgd.data.moments import Moments
 from fastgd.data.source import Source
-from fastgd.kernels.simd import Floats
+from fastgd.kernels.arrays import Floats
 from fastgd.solvers.accelerated import Evaluating, Track
-from fastgd.solvers.objective import Objective
+from fastgd.solvers.objective import Objective, Point
 
 
 class Halt(Exception):
@@ -17,7 +17,7 @@ class Halt(Exception):
 
 
 class Passes:
-    """The source, with a budget. ``observe`` is called after each pass, and may return True to stop."""
+    """The source, with a budget. ``observe`` follows each pass, and may return True to stop."""
 
     def __init__(
         self, source: Source, objective: Objective, max_iter: int, observe: Callable[[], bool]
@@ -55,17 +55,18 @@ class Passes:
         return self.source.moments(**options)
 
     def run(self, descents: list[Evaluating[bool]]) -> bool:
-        """Run a descent for each track, with one pass for a theta from each. Did all converge?"""
-        running, asked, points = dict(enumerate(descents)), {}, {}
+        """Run a descent for each track, sharing passes. Return whether all converged."""
+        running, asked, converged = dict(enumerate(descents)), {}, True
+        points: dict[int, Point] = {}
         while True:
             for k, descent in list(running.items()):
                 try:
                     asked[k] = descent.send(points.get(k))  # type: ignore[arg-type]
                 except StopIteration as end:
-                    self.tracks[k].converged = end.value
+                    converged &= bool(end.value)
                     del running[k]
             if not running:
-                return all(track.converged for track in self.tracks)
+                return converged
             self._begin()
             thetas = [asked.get(k, track.theta) for k, track in enumerate(self.tracks)]
             losses = [track.loss for track in self.tracks]

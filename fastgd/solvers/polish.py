@@ -9,8 +9,8 @@ import numpy as np
 
 from fastgd.data.polynomial import Basis
 from fastgd.data.table import Table
+from fastgd.kernels.arrays import Floats
 from fastgd.kernels.exact import exact_gradient
-from fastgd.kernels.simd import Floats
 from fastgd.solvers.metrics import Metric
 from fastgd.solvers.model import Model
 

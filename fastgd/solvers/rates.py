@@ -4,9 +4,9 @@ import numpy as np
 
 from fastgd.data.moments import Moments
 from fastgd.data.table import Table
+from fastgd.kernels.arrays import Floats
 from fastgd.kernels.losses import SQUARED
 from fastgd.kernels.rule import Scaling
-from fastgd.kernels.simd import Floats
 
 EXACT_WIDTH = 128  # up to here, the whole covariance matrix costs only a few passes
 _NOISE = 0.01  # rate * trace: a constant rate leaves the cost about half this share too high
@@ -20,7 +20,7 @@ def standardizing(moments: Moments) -> Scaling:
 
 
 def _curvatures(moments: Moments, scaling: Scaling) -> Floats:
-    """Eigenvalues of the Hessian, ones column included; or its diagonal, if that is all there is."""
+    """Eigenvalues of the Hessian, ones column included; or its diagonal, if only that is known."""
     d, root = moments.width, np.sqrt(scaling.gain)
     mean = np.append(moments.mean_from(scaling.center) * root, 1.0)
     if moments.covariance.ndim == 1:

@@ -1,11 +1,11 @@
 """Losses other than the squared error, as a series of smooth problems that each start near home."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fastgd.data.source import Bend
-from fastgd.kernels.losses import HUGE, LOSSES, Loss
+from fastgd.kernels.losses import HUGE, LOSSES, SQUARED, Loss
 from fastgd.solvers.accelerated import Evaluating, Track, descend
 from fastgd.solvers.metrics import Metric
 from fastgd.solvers.objective import HUBER_WIDTH, Point
@@ -21,29 +21,48 @@ class RobustFit:
 
     passes: Passes
     track: Track
-    metric: Metric
-    period: float  # steps that cost as much as a new metric
+    plain: Metric
+    period: int  # steps that cost as much as a new metric
     tol: float
+    _bent: Metric | None = None
+    _size: float = 0.0  # of the targets
+    _falls: list[float] = field(default_factory=list)
 
-    def run(self, scale: float, warm: bool, fixed: bool) -> Evaluating[bool]:
-        """Fit, from a start whose residuals have about this ``scale``."""
-        objective, track = self.passes.objective, self.track
-        self.least = max(1e-13 * scale, 10 * track.noise, 1e-150)
-        self.plain, scale = self.metric, max(scale, self.least)
-        if objective.uses_epsilon and objective.epsilon is None:
-            if warm and track.epsilon:
-                scale = track.epsilon / objective.epsilon_for(1.0)
-            if not fixed:
-                scale, warm = (yield from self._robust_scale(scale)), True
+    @property
+    def _least(self) -> float:
+        """The narrowest width that rounding leaves any meaning to."""
+        return max(1e-13 * self._size, 10 * self.track.noise, 1e-150)
+
+    def run(self, warm: bool, fixed: bool) -> Evaluating[bool]:
+        """Fit. A ``warm`` start brings an epsilon, which is kept if it is ``fixed``."""
+        objective, track, moments = self.passes.objective, self.track, self.plain.moments
+        y, known = moments.width + track.target, track.epsilon if warm else None
+        if np.isnan(track.scale) and (objective.has_corner or not warm or not known):
+            track.scale = np.sqrt((yield track.theta).pull)
+        if objective.has_corner and (objective.l1 or objective.l2):  # which may pull the fit far
+            track.scale = max(track.scale, np.sqrt(moments.variance[y]))
+        # One wild target inflates every mean, but not a value taken from the data.
+        self._size = np.nanmin([abs(moments.origin[y]) or np.nan, track.scale, 1e150])
+        start = scale = max(track.scale, self._least)
+        if objective.follows_residuals:
+            scale = known / objective.epsilon_for(1.0) if known else scale
+            scale = scale if fixed else (yield from self._robust_scale(scale))
         epsilon = objective.epsilon_for(scale)
         track.epsilon = epsilon if objective.uses_epsilon else None
-        loss = objective.loss_with(epsilon)
+        if objective.loss != "huber":
+            self._bent = None
         if objective.has_corner:
-            return (yield from self._sharpen(loss, scale))
-        while objective.loss == "huber" and not warm and scale > 10 * epsilon:
+            penalized = objective.l1 or objective.l2
+            return (
+                yield from self._sharpen(
+                    objective.loss_with(epsilon), start if penalized or fixed else scale
+                )
+            )
+        while objective.loss == "huber" and objective.epsilon and not warm and scale > 10 * epsilon:
             yield from self._stage(objective.loss_with(scale), 1e-3)
             scale /= 8
-        return (yield from self._stage(loss, self.tol))
+        track.final = True
+        return (yield from self._stage(objective.loss_with(epsilon), self.tol))
 
     def _robust_scale(self, scale: float) -> Evaluating[float]:
         """The residuals' standard deviation by Huber's "Proposal 2", fitted along with theta.
@@ -51,96 +70,87 @@ class RobustFit:
         It is defined by sums over the rows, so weights, row order and chunking cannot affect it.
         """
         width, change = HUBER_WIDTH * scale, 1.0
-        for _ in range(100):
+        for _ in range(200):
             self.track.epsilon = self.passes.objective.epsilon_for(width / HUBER_WIDTH)
-            yield from self._stage(LOSSES["huber"](width, 0.5), max(self.tol, 1e-3 * change**2))
-            point = self.track.point
-            assert point is not None
+            loss, tol = LOSSES["huber"](width, 0.5), max(self.tol, 1e-3 * min(1.0, change**2))
+            point = yield from self._point_after(loss, tol)
             clipped = 1.0 - point.curved
             inside, room = max(0.0, point.pull - clipped * width**2), _CLIPPED_SQUARE - clipped
-            square = (
-                inside / room
-                if room > 0.05
-                else point.pull / _CLIPPED_SQUARE * (1 + 4 * max(0, -room))
-            )
-            wanted = max(np.sqrt(square), 0.05 * width, self.least)
+            if room > 0.05:
+                square = inside / room
+            else:  # too many rows are clipped for any such width to be right
+                square = point.pull / _CLIPPED_SQUARE * (1 + 20 * max(0.0, -room))
+            wanted = max(np.sqrt(square), 0.05 * width, self._least)
             change = abs(wanted / width - 1)
-            if change < 1e-4:
+            if change < 1e-4 or (wanted == self._least and change < 0.5):
                 break
             width = wanted
         return width / HUBER_WIDTH
 
     def _sharpen(self, loss: Loss, width: float) -> Evaluating[bool]:
         """Narrow the smoothing of a corner until duality shows that it no longer matters."""
-        track, tol = self.track, 1e-3
-        track.smoothed = True
+        track, tol, finest = self.track, 1e-3, 0.1 * self.tol
+        track.smoothed = track.final = True
         while True:
-            reached = yield from self._stage(loss._replace(slope=1.0 / width), tol)
-            point = track.point
-            assert point is not None
-            allowed = self.tol * track.yardstick + self.least
-            track.gap = min(track.gap + point.unmatched, point.corner)
-            if track.gap <= allowed or width <= self.least:
-                return track.gap <= self.tol * point.corner + 10 * self.least
-            if not reached and tol <= 0.1 * self.tol:
-                return track.gap <= self.tol * point.corner
+            point = yield from self._point_after(loss._replace(slope=1.0 / width), tol)
+            allowed = self.tol * track.yardstick + self._least
+            stuck = tol <= finest and track.gap > allowed
+            if track.shortfall <= allowed or stuck or width <= 2 * self._least:
+                return track.shortfall <= self.tol * point.corner + 20 * self._least
             # The gap falls with the square of the width while many rows are within it.
-            shrink = float(
-                np.clip(np.sqrt(0.5 * allowed / max(point.unmatched, 1e-300)), 0.15, 1.0)
-            )
-            width = max(width * (shrink if shrink == 1.0 else min(shrink, 0.5)), self.least)
-            tol = max(0.1 * self.tol, min(tol, 0.3 * shrink**2 * point.unmatched / track.yardstick))
+            shrink = np.sqrt(0.5 * allowed / max(point.unmatched, 1e-300))
+            shrink = 1.0 if shrink >= 1 else float(np.clip(shrink, 0.15, 0.5))
+            width = max(width * shrink, self._least)
+            tol = max(finest, min(tol, 0.3 * shrink**2 * point.unmatched / track.yardstick))
+
+    def _point_after(self, loss: Loss, tol: float) -> Evaluating[Point]:
+        yield from self._stage(loss, tol)
+        assert self.track.point is not None
+        return self.track.point
 
     def _stage(self, loss: Loss, tol: float) -> Evaluating[bool]:
-        reached = yield from self._descend(loss, tol)
-        point, survey = self.track.point, self.plain.moments
-        # Most rows lie where the loss is curved, and not just because there are so few of them.
-        if point and point.curved > 0.5 and survey.n_rows > 6 * survey.width and loss.high < HUGE:
-            self.track.ceiling = (loss.high - loss.low) ** 2 / loss.slope
-        return reached
-
-    def _descend(self, loss: Loss, tol: float) -> Evaluating[bool]:
-        track, passes = self.track, self.passes
-        fresh = track.loss.slope == 1.0 and loss.slope != 1.0
+        """Descend on one smooth loss."""
+        track, plain = self.track, self.plain
+        fresh = track.loss is SQUARED or (track.loss.slope == 1.0) != (loss.slope == 1.0)
         track.use(loss)
         if track.point is None:
             track.move_to((yield track.theta))
-        if fresh and track.point is not None and self.metric is self.plain:
-            m, curvature = self.metric, loss.slope * max(track.point.curved, 0.01)
-            self.metric = Metric(
-                m.moments, m.center, m.objective, curvature, m.share, m.view, m.least
-            )
-        if self.metric.diagonal and passes.objective.l1:
-            return (yield from WorkingSet(passes, track, self.metric).run(tol))
-        self.falls: list[float] = []
-        revise = None if self.metric.diagonal else self._revise
-        if (yield from descend(track, self.metric, tol, revise=revise)):
-            return True
-        if revise is None or track.point is None:
-            return False
-        return (yield from descend(track, self._bent(track.point), tol, revise=revise))
+        assert track.point is not None
+        if fresh or self._bent is None:
+            self._bent, track.reach = plain, 1.0
+            if not 0.5 < track.curvature < 2:
+                self._bent = replace(plain, curvature=track.curvature)
+        self._falls = []
+        if not plain.diagonal:
+            reached = yield from descend(track, self._bent, tol, revise=self._revise)
+            if not reached:
+                bent = self._bend(track.point)
+                reached = yield from descend(track, bent, tol, revise=self._revise)
+        elif plain.objective.l1:
+            reached = yield from WorkingSet(self.passes, track, self._bent).run(tol)
+        else:
+            reached = yield from descend(track, self._bent, tol)
+        # If most rows lie where the loss is curved, and not just because they are so few, that
+        # part of the loss is as large as a typical row's.
+        many = plain.moments.n_rows > 6 * plain.moments.width
+        if many and track.point.curved > 0.5 and loss.high < HUGE:
+            track.ceiling = loss.depth
+        return reached
 
     def _revise(self, point: Point, fall: float) -> Metric | None:
         """A new metric, once the steps taken with this one have cost as much and been slow."""
-        self.falls.append(fall)
-        steps = len(self.falls) - 1
-        if steps < self.period or fall < self.falls[0] * 0.2**steps:
+        self._falls.append(fall)
+        steps = len(self._falls) - 1
+        if steps < self.period or fall < self._falls[0] * 0.2**steps:
             return None
-        self.falls = [fall]
-        return self._bent(point)
+        self._falls = [fall]
+        return self._bend(point)
 
-    def _bent(self, point: Point) -> Metric:
+    def _bend(self, point: Point) -> Metric:
         passes, track, plain = self.passes, self.track, self.plain
         bend = Bend(passes.center, point.theta, track.target, track.loss, track.damping)
         moments = passes.moments(bend=bend, view=plain.view)
-        curvature = moments.weight / passes.weight
-        if curvature > 0:
-            self.metric = Metric(
-                moments,
-                passes.center,
-                passes.objective,
-                curvature,
-                view=plain.view,
-                least=plain.least * curvature,
-            )
-        return self.metric
+        if (curvature := moments.weight / passes.weight) > 0:
+            self._bent = replace(plain, moments=moments, curvature=curvature, share=1.0)
+        assert self._bent is not None
+        return self._bent

@@ -10,12 +10,12 @@ from fastgd.data.order import copied, in_order, is_on_disk, shuffled
 from fastgd.data.table import Table, left_to_center
 from fastgd.data.workspace import CALL_WORK, make_scratch, pad, pad_center, tile_rows
 from fastgd.kernels import team
+from fastgd.kernels.arrays import Floats, Indices, aligned, padded
 from fastgd.kernels.epochs import PerSample, Sequential, stochastic_epochs
 from fastgd.kernels.gradient import SUMS
 from fastgd.kernels.minibatch import MiniBatch
 from fastgd.kernels.rows import Data, Rows, Scratch, Sparse
 from fastgd.kernels.rule import PLAN_ROWS, STATE_ROWS, Rule, Scaling
-from fastgd.kernels.simd import Floats, Indices, aligned, padded
 from fastgd.kernels.threads import MAX_PARTS, count_threads, helpers, one_ahead
 
 _SHARE_WORK = 2**14  # the least in a thread's share of a batch

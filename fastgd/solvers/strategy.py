@@ -39,9 +39,12 @@ def choose(source: Source, objective: Objective, tol: float, reused: bool = Fals
     if m is None:  # the rows are not in memory, so passes are what count
         return Strategy("moments" if d <= MAX_MOMENT_WIDTH else "diagonal", ratio)
     if sparse:
-        # Least squares can try a diagonal first, and still fall back on the matrix.
+        # Ridge can try a diagonal first: it bounds its own gap, and can fall back on the matrix.
         return Strategy(
-            "moments" if ratio < (15 if objective.quadratic else 100) else "diagonal", ratio
+            "moments"
+            if ratio < (15 if objective.quadratic and objective.l2 else 100)
+            else "diagonal",
+            ratio,
         )
     if d > max(m, 256 if objective.l1 else 128) and (objective.l1 or objective.quadratic):
         through_rows = not objective.l1 and m <= MAX_MOMENT_WIDTH and entries == d
@@ -49,7 +52,7 @@ def choose(source: Source, objective: Objective, tol: float, reused: bool = Fals
         return Strategy("rows" if through_rows else "diagonal", ratio)
     if d > MAX_MOMENT_WIDTH:
         return Strategy("diagonal", ratio)
-    if reused:
+    if reused or (isinstance(source, DeviceTable) and source.is_narrow):
         return Strategy("moments", ratio)
     best, lowest = Strategy("moments", ratio), 0.85 * m * products  # a sample has to win clearly
     for rows in (int(m * 0.7**k) for k in range(20)):
@@ -68,7 +71,7 @@ def choose(source: Source, objective: Objective, tol: float, reused: bool = Fals
 
 
 def _is_uneven(table: Table) -> bool:
-    """Whether a few rows lie so far out, by heavy tails or rare dummies, that no sample is typical."""
+    """Whether heavy tails or rare dummies put rows so far out that no sample is typical."""
     some = table.spread(1024)
     scaling = standardizing(some.moments(diagonal=True))
     return some.longest_row(*scaling) > 12 * table.width

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastgd.data.source import Bend, View
+from fastgd.kernels.arrays import Floats
 from fastgd.kernels.losses import is_squared
 from fastgd.solvers.accelerated import Evaluating, Track, descend
 from fastgd.solvers.metrics import Metric
@@ -30,9 +31,9 @@ class WorkingSet:
     def run(self, tol: float) -> Evaluating[bool]:
         """Descend to ``tol``, and return whether it got there."""
         source, track = self.passes.source, self.track
-        if source.row_entries < 0.15 * source.width:
-            if (yield from descend(track, self.diagonal, tol, patience=200)):
-                return True
+        sparse = source.row_entries < 0.15 * source.width
+        if sparse and (yield from descend(track, self.diagonal, tol, patience=200)):
+            return True
         if track.point is None:
             track.move_to((yield track.theta))
         while track.point is not None and np.count_nonzero(track.theta) < 0.9 * MAX_COLUMNS:
@@ -55,7 +56,7 @@ class WorkingSet:
         track.reach = 1.0
         return (yield from descend(track, self.diagonal, tol))
 
-    def _eagerness(self, point: Point) -> np.ndarray:
+    def _eagerness(self, point: Point) -> Floats:
         """How much each coefficient at zero would gain by moving alone."""
         excess = np.maximum(
             np.abs(point.gradient[:-1]) - self.passes.objective.l1 * (1 + 1e-9), 0.0
@@ -66,7 +67,7 @@ class WorkingSet:
         """The metric on the support and the most eager others, and whether that is all of them."""
         passes, track, support = self.passes, self.track, point.theta[:-1] != 0
         score = np.where(support, np.inf, self._eagerness(point))
-        wanted, room = np.count_nonzero(score), min(MAX_COLUMNS, 2 * support.sum() + 32)
+        wanted, room = int(np.count_nonzero(score)), min(MAX_COLUMNS, 2 * int(support.sum()) + 32)
         size = max(1, min(wanted, room))
         view = View(passes.center, columns=np.sort(np.argpartition(-score, size - 1)[:size]))
         bend = Bend(passes.center, point.theta, track.target, track.loss, track.damping)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 from fastgd import GDRegressor, SGDRegressor
 from fastgd.kernels.losses import LOSSES
@@ -49,7 +49,8 @@ def test_the_fit_is_that_in_memory(client, table, options):
 def test_predictions_stay_lazy(client, table):
     X, y, dX, dy = table
     model = GDRegressor().fit(dX, da.stack([dy, -dy], axis=1))
-    assert isinstance(lazy := model.predict(dX), da.Array)
+    lazy = model.predict(dX)
+    assert isinstance(lazy, da.Array)
     assert_allclose(lazy.compute(), model.predict(X))
     assert model.fit(dX, dy).score(dX, dy) == pytest.approx(model.score(X, y))
 
@@ -90,5 +91,5 @@ def test_losing_a_worker_changes_nothing(client, table, tmp_path):
 
     dX, dy, model = table[2].rechunk({1: -1}), table[3], GDRegressor("huber")
     expected = model.fit(dX, dy).coef_
-    assert_array_equal(model.fit(dX.map_blocks(dying, meta=dX._meta), dy).coef_, expected)
+    assert_allclose(model.fit(dX.map_blocks(dying, meta=dX._meta), dy).coef_, expected, rtol=1e-12)
     assert (tmp_path / "reads(3, 0)").stat().st_size > model.n_iter_

@@ -154,7 +154,8 @@ def test_estimators_stored_in_every_format_open_whole(path):
     for model, X, y, before, after in pickle.loads(path.read_bytes()):
         assert_allclose(model.predict(X), before, rtol=1e-10)
         assert "rows used" in model.summary()
-        assert_allclose(model.partial_fit(X, -y).predict(X), after, rtol=1e-8)
+        if after is not None:
+            assert_allclose(model.partial_fit(X, -y).predict(X), after, rtol=1e-8)
 
 
 def test_callbacks_see_each_pass_and_can_stop(model, base):

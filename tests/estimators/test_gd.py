@@ -210,3 +210,16 @@ def test_summary_names_constant_and_collinear_columns(base):
     ):
         assert expected in lines
     assert model.coef_[0] == pytest.approx(model.coef_[4])
+
+
+@pytest.mark.parametrize("d", [2000, 5000])
+def test_start_and_end_times_beside_many_dummies(rng, d):
+    ids, times, lengths = rng.integers(0, d, 30_000), *rng.standard_normal((2, 30_000))
+    dummies = sparse.csr_array((np.ones(30_000), ids, np.arange(30_001)), (30_000, d))
+    y = rng.standard_normal(d)[ids] + 3 * lengths + rng.standard_normal(30_000)
+    X = sparse.hstack([dummies, 1.7e9 + 1e7 * times[:, None] + np.outer(lengths, [0, 30])], "csr")
+    assert GDRegressor().fit(X, y).coef_[-1] == pytest.approx(0.1, rel=0.01)
+
+
+def test_one_pass_is_enough_for_a_perfect_fit(base):
+    assert GDRegressor(max_iter=1).fit(base[0], base[0] @ [1, 2, 3]).converged_

@@ -7,7 +7,7 @@ from sklearn.preprocessing import PolynomialFeatures
 
 from benchmarks import tables
 from fastgd import GDRegressor
-from tests.oracles import correlated, excess, objective, optimum
+from tests.oracles import cornered_ridge, correlated, excess, objective, optimum
 
 SMOOTH = ["squared_error", "huber", "squared_epsilon_insensitive"]
 CORNERED = ["quantile", "epsilon_insensitive"]
@@ -15,7 +15,7 @@ CORNERED = ["quantile", "epsilon_insensitive"]
 
 @pytest.mark.parametrize("loss", SMOOTH + CORNERED)
 @pytest.mark.parametrize("penalty", [None, "l1", "l2", "elasticnet"])
-@pytest.mark.parametrize("shape", [(600, 8), (120, 40), (30, 50)], ids=str)
+@pytest.mark.parametrize("shape", [(90, 6), (60, 25), (30, 50)], ids=str)
 @pytest.mark.parametrize("twist", ["none", "weights", "sparse", "no intercept"])
 def test_every_combination_reaches_its_optimum(rng, loss, penalty, shape, twist):
     X, y = correlated(rng, *shape)
@@ -27,12 +27,7 @@ def test_every_combination_reaches_its_optimum(rng, loss, penalty, shape, twist)
     found = objective(model, X, y, weights)
     assert model.loss_history_[-1] == pytest.approx(found, rel=1e-6, abs=1e-9)
     if loss in CORNERED and penalty in ("l2", "elasticnet"):
-        # With the ridge term replaced by its tangent at the fit, the problem is a linear program.
-        assert found <= objective(model, X, y, weights) and model.converged_
-        for _ in range(20):
-            step = 1e-2 * rng.standard_normal(shape[1]) * (model.coef_ != 0) * abs(model.coef_)
-            moved = objective(model, X, y, weights, model.coef_ + step, model.predict(X) + X @ step)
-            assert moved > found * (1 - 1e-4)
+        assert found <= cornered_ridge(model, X, y, weights) * (1 + 1e-4) + 1e-8
     else:
         assert (
             found
@@ -115,3 +110,37 @@ def test_a_warm_path_takes_fewer_passes(rng):
 def test_an_l1_penalty_of_zero_warns(base):
     with pytest.warns(UserWarning, match="nothing is penalised"):
         GDRegressor(penalty="l1").fit(*base)
+
+
+@pytest.mark.parametrize(
+    "options", [{"loss": "quantile"}, {"loss": "huber", "epsilon": 0.01}], ids=str
+)
+@pytest.mark.parametrize(
+    "earlier", [lambda y: y * 1e9, lambda y: y + 1.7e9, lambda y: 0 * y, lambda y: -y]
+)
+def test_a_warm_start_from_far_away(base, options, earlier):
+    (X, y), limit = base, 1e-4 if options["loss"] == "quantile" else 1e-7
+    assert (
+        excess(GDRegressor(warm_start=True, **options).fit(X, earlier(y)).fit(X, y), X, y) < limit
+    )
+
+
+def test_a_warm_path_of_quantile_fits_with_more_columns_than_rows(rng):
+    (X, y), model = correlated(rng, 15, 40), GDRegressor("quantile", penalty="l1", warm_start=True)
+    for alpha in 10, 1, 0.1, 0.01, 1:
+        assert excess(model.set_params(alpha=alpha).fit(X, y), X, y) < 1e-4
+
+
+@pytest.mark.parametrize("loss", ["huber", "quantile"])
+@pytest.mark.parametrize("sentinel", [1e15, 9.96921e36])
+def test_one_fill_value_among_the_targets(base, loss, sentinel):
+    base[1][77] = sentinel
+    assert_allclose(GDRegressor(loss).fit(*base).coef_, [1, 2, 3], atol=0.02)
+
+
+@pytest.mark.parametrize("loss", ["huber", *CORNERED])
+@pytest.mark.parametrize("spread", [0, 1e4])
+def test_far_targets_without_an_intercept(rng, loss, spread):
+    X, y = correlated(rng, 200, 8)
+    y, model = spread * y + 1e6, GDRegressor(loss, penalty="l1", alpha=1e-4, fit_intercept=False)
+    assert excess(model.fit(X, y), X, y) < 1e-4

@@ -246,3 +246,48 @@ def test_layout_and_threads_do_not_change_a_large_fit(rng, size):
     expected = model.fit(X, y).coef_
     assert_allclose(model.fit(np.asfortranarray(X), y).coef_, expected, rtol=1e-8)
     assert_array_equal(model.set_params(n_jobs=1).fit(X, y).coef_, expected)
+
+
+@pytest.mark.parametrize("epsilon", [0.1, 1e4])
+def test_huber_with_a_given_epsilon_on_far_targets(base, epsilon):
+    X, y = base[0], 1e4 * base[1] + 1e6
+    assert excess(SGDRegressor("huber", epsilon=epsilon, random_state=0).fit(X, y), X, y) < 0.01
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"tol": 1e-3}, {"learning_rate": "adaptive", "tol": 1e-3}], ids=str
+)
+def test_a_warm_start_follows_new_rows(base, options):
+    (X, y), model = base, SGDRegressor(warm_start=True, random_state=0, **options)
+    assert model.fit(X, y).fit(X[:300], 9 - y[:300]).score(X, 9 - y) > 0.99
+
+
+def test_a_warm_start_drops_an_intercept_that_is_no_longer_fitted(base):
+    model = SGDRegressor(warm_start=True, random_state=0).fit(*base)
+    assert model.set_params(fit_intercept=False).fit(*base).intercept_ == 0
+
+
+@pytest.mark.parametrize(
+    "change", [{"average": False}, {"standardize": False, "eta0": 0.01}, {"alpha": 1.0}], ids=str
+)
+def test_partial_fit_follows_a_change_of_settings(base, change):
+    (X, y), model = base, SGDRegressor(degree=2, random_state=0)
+    model.partial_fit(X + 1, y).set_params(**change)
+    for _ in range(30):
+        model.partial_fit(X + 1, -y)
+    exact = GDRegressor(degree=2, alpha=model.alpha).fit(X + 1, -y)
+    assert objective(model, X + 1, -y) < 1.1 * objective(exact, X + 1, -y) + 0.05
+
+
+def test_coefficients_set_by_hand_are_the_start(base):
+    model = SGDRegressor(eta0=1e-12)
+    model.coef_, model.intercept_ = np.array([3.0, 2.0, 1.0]), np.array([4.0])
+    assert_allclose(theta(model.partial_fit(*base)), [4, 3, 2, 1])
+    with pytest.raises(ValueError, match=r"coef_init has the shape \(3, 2\)"):
+        model.fit(base[0], np.c_[base[1], base[1]], coef_init=np.ones((3, 2)))
+
+
+def test_early_stopping_compares_epochs_under_one_epsilon(rng):
+    X, y = correlated(rng, 400, 10, noise=0.1)
+    model = SGDRegressor("epsilon_insensitive", early_stopping=True, random_state=0).fit(X, y)
+    assert np.std(model.predict(X) - y) < 0.15

@@ -12,13 +12,15 @@ import pytest
 SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
 
 
-class Card(contextlib.nullcontext):
-    id = 0
-
-
 class Array(np.ndarray):
     __cuda_array_interface__ = None
-    device = Card()
+    device = contextlib.nullcontext()
+
+    def get(self):
+        return np.array(self)
+
+    def set(self, values):
+        self[...] = values
 
 
 def stand_in():
@@ -47,8 +49,8 @@ def simulate_shuffles(cuda, monkeypatch):
 
     monkeypatch.setattr(FakeCUDAModule, "shfl_xor_sync", shuffle, raising=False)
     monkeypatch.setattr(cuda, "external_stream", lambda pointer: 0, raising=False)
+    monkeypatch.setattr(cuda, "jit", lambda source, max_registers, jit=cuda.jit: jit(source))
     monkeypatch.setattr(cuda, "as_cuda_array", lambda array, sync: array, raising=False)
-    monkeypatch.setattr(cuda, "gpus", [Card()])
 
 
 @pytest.fixture
@@ -61,7 +63,8 @@ def cupy(monkeypatch):
 
     simulate_shuffles(cuda, monkeypatch)
     monkeypatch.setattr(kernels, "BLOCK", 64)  # each is a Python thread
-    monkeypatch.setattr("fastgd.data.device.BLOCKS", (2, 2))
+    monkeypatch.setattr(kernels, "PRODUCT_BLOCK", 32)
+    monkeypatch.setattr("fastgd.data.launch.BLOCKS", (2, 2))
     monkeypatch.setitem(sys.modules, "cupy", stand_in())
     return sys.modules["cupy"]
 

@@ -92,7 +92,7 @@ def test_the_kernel_compiles_and_stays_in_registers(monkeypatch, d, dtype):
     import numba
     from numba import cuda
 
-    from fastgd.kernels.cuda import gradient_source, shape_for
+    from fastgd.kernels.cuda import gradient_source, products_source, shape_for
 
     hopper = SimpleNamespace(compute_capability=(9, 0))
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: hopper)
@@ -102,4 +102,7 @@ def test_the_kernel_compiles_and_stays_in_registers(monkeypatch, d, dtype):
         gradient_source(shape_for(d, given.bitwidth // 8, True)), signature, cc=(9, 0)
     )
     assert "shfl.sync" in ptx
+    assert "ld.local" not in ptx
+    signature = given[:, ::1], given[:, ::1], double[::1], double[::1], double[:, :, ::1]
+    ptx, _ = cuda.compile_ptx(products_source(min(11, d // 4 + 1), True), signature, cc=(9, 0))
     assert "ld.local" not in ptx

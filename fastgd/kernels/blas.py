@@ -1,0 +1,82 @@
+"""Holds BLAS to one thread during a fit: its idle threads spin against ours, and change last bits.
+
+OpenBLAS has one limit for the whole process, which threadpoolctl lets only one thread at a time
+change and restore. Fits may overlap and end in any order, so a thread of its own holds that limit
+from the start of the first to the end of the last.
+"""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+
+@functools.cache
+def _libraries() -> Any:
+    import scipy.linalg  # noqa: F401  (its BLAS must be loaded to be found)
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+
+class _Keeper:
+    """Counts the fits that want the process-wide limit."""
+
+    def __init__(self) -> None:
+        self.lock, self.fits, self.release = threading.Lock(), 0, threading.Event()
+        self.thread: threading.Thread | None = None
+        self.limit: Any = None
+
+    def _keep(self, held: threading.Event) -> None:
+        try:
+            with _libraries().limit(limits=1) as self.limit:
+                held.set()
+                self.release.wait()
+        finally:
+            held.set()
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.thread and any(b.num_threads > 1 for b in _libraries().lib_controllers):
+                self.release, held = threading.Event(), threading.Event()
+                thread = threading.Thread(target=self._keep, args=[held], daemon=True)
+                with contextlib.suppress(RuntimeError):  # the interpreter is closing
+                    thread.start()
+                    self.thread = thread
+                    held.wait()
+            self.fits += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self.lock:
+            self.fits -= 1
+            if self.fits == 0 and self.thread:
+                self.release.set()
+                thread, self.thread = self.thread, None
+                thread.join()
+
+
+_keeper = _Keeper()
+
+
+def _after_fork() -> None:
+    global _keeper
+    if _keeper.thread and _keeper.limit:
+        _keeper.limit.restore_original_limits()
+    _keeper = _Keeper()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+@contextlib.contextmanager
+def serial_blas(width: int) -> Iterator[None]:
+    """Limit BLAS while working on matrices of this width. It starts no threads for narrow ones."""
+    with contextlib.ExitStack() as stack:
+        if width >= 60:
+            stack.enter_context(_keeper)
+            if (mkl := _libraries().select(internal_api="mkl")).lib_controllers:
+                stack.enter_context(mkl.limit(limits=1))  # whose limit is for each thread
+        yield
