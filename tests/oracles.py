@@ -15,6 +15,13 @@ def correlated(rng, m, d, noise=1.0):
     return (Z + rng.uniform(-5, 5, d)) * 10 ** rng.uniform(-1, 2, d), y
 
 
+def scattered(rng, m, d, density):
+    """CSR with uniform values in random places."""
+    count = int(m * d * density)
+    places = rng.integers(0, [[m], [d]], (2, count), dtype=np.int32)
+    return sparse.coo_array((rng.random(count), tuple(places)), (m, d)).tocsr()
+
+
 def least_squares(X, y, weights=None, l2=0.0, intercept=True):
     """Coefficients, intercept and least objective, by SVD on standardised columns."""
     X, y = dense(X), np.asarray(y, float)

@@ -11,7 +11,7 @@ import numpy as np
 from fastgd import parameters
 from fastgd.extras import require
 
-_CHUNK_VALUES = 2**21
+_CHUNK_VALUES = 2**23
 
 
 @dataclass

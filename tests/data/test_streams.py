@@ -17,7 +17,7 @@ from benchmarks import tables
 from fastgd import GDRegressor, SGDRegressor, scan
 from fastgd.data import order
 from fastgd.kernels.losses import LOSSES
-from tests.oracles import correlated, excess, objective
+from tests.oracles import correlated, excess, objective, scattered
 
 
 def chunks_of(count, *arrays):
@@ -43,7 +43,7 @@ def test_streamed_equals_in_memory(cuts, loss, options, form):
 
 
 def test_a_very_wide_sparse_stream(rng):
-    X = sparse.random_array((3000, 5000), density=0.003, rng=rng, format="csr")
+    X = scattered(rng, 3000, 5000, 0.003)
     y, model = X @ rng.standard_normal(5000), GDRegressor(alpha=1e-3)
     chunks = [(X[k : k + 1000], y[k : k + 1000]) for k in (0, 1000, 2000)]
     assert_allclose(model.fit_stream(chunks).predict(X), model.fit(X, y).predict(X), atol=1e-3)

@@ -13,7 +13,7 @@ from sklearn.preprocessing import PolynomialFeatures, scale
 
 from benchmarks import tables
 from fastgd import GDRegressor
-from tests.oracles import correlated, excess, least_squares, objective
+from tests.oracles import correlated, excess, least_squares, objective, scattered
 
 NIST = ["norris", "pontius", "noint1", "noint2", "filip", "longley"]
 NIST += [f"wampler{k}" for k in range(1, 6)]
@@ -126,7 +126,7 @@ def test_more_columns_than_rows(rng, alpha, weighted):
 
 
 def test_very_wide_sparse_ridge(rng):
-    X = sparse.random_array((20_000, 6000), density=0.002, rng=rng, format="csr")
+    X = scattered(rng, 20_000, 6000, 0.002)
     y = 100 + X @ rng.standard_normal(6000) + rng.standard_normal(20_000)
     model, exact = GDRegressor(alpha=1e-4).fit(X, y), Ridge(2.0, tol=1e-12).fit(X, y)
     best = objective(model, X, y, coef=exact.coef_, fitted=exact.predict(X))

@@ -7,7 +7,7 @@ from sklearn.preprocessing import PolynomialFeatures
 
 from benchmarks import tables
 from fastgd import GDRegressor
-from tests.oracles import cornered_ridge, correlated, excess, objective, optimum
+from tests.oracles import cornered_ridge, correlated, excess, objective, optimum, scattered
 
 SMOOTH = ["squared_error", "huber", "squared_epsilon_insensitive"]
 CORNERED = ["quantile", "epsilon_insensitive"]
@@ -41,7 +41,7 @@ def test_every_combination_reaches_its_optimum(rng, loss, penalty, shape, twist)
 )
 def test_zeros_are_those_of_coordinate_descent(rng, l1_ratio, m, d, density):
     X, y = correlated(rng, m, d)
-    X = X if density == 1 else sparse.random_array((m, d), density=density, rng=rng, format="csr")
+    X = X if density == 1 else scattered(rng, m, d, density)
     alpha = 0.05 * abs(X.T @ (y - y.mean())).max() / m
     model = GDRegressor(penalty="elasticnet", alpha=alpha, l1_ratio=l1_ratio).fit(X, y)
     exact = ElasticNet(alpha, l1_ratio=l1_ratio, tol=1e-12, max_iter=10**6).fit(X, y)
