@@ -89,6 +89,7 @@ def whole_fit(m, d, dtype):
         calls["lstsq"] = lambda: lstsq(X, y)
     except (torch.linalg.LinAlgError, torch.OutOfMemoryError):
         print("    lstsq fails at this size")
+    torch.cuda.empty_cache()  # a failed lstsq leaves PyTorch holding the whole card
     seconds, fits = timed(calls, rounds=3)
     X = X.double()
     losses = {name: float(((X @ w.double() + b - y) ** 2).mean()) for name, (w, b) in fits.items()}

@@ -122,14 +122,17 @@ def on_scaled(estimator: Any, X: Any, y: Any) -> Any:
 def lasso_solvers(X: Any, y: Any, alpha: float, l1_ratio: float) -> dict[str, Any]:
     """Coordinate descent, at several tolerances so that the loosest that is accurate counts."""
     calls, shared = {}, {"alpha": alpha, "l1_ratio": l1_ratio}
+    # On larger dense tables, solvers that sweep the rows are 30 to 200 times behind the others.
+    sweeping = sparse.issparse(X) or X.size <= 10**7
     for tol in 1e-4, 1e-6:
-        for precompute in [False] if sparse.issparse(X) else [False, True]:
+        for precompute in [False] * sweeping + [True] * (not sparse.issparse(X)):
             model = linear_model.ElasticNet(
                 **shared, tol=tol, precompute=precompute, max_iter=10**4
             )
             calls[f"ElasticNet{' precompute' * precompute} tol={tol:g}"] = model
-        if skglm := optional("skglm"):
-            calls[f"skglm tol={tol * 100:g}"] = skglm.ElasticNet(**shared, tol=tol * 100)
+    if sweeping and (skglm := optional("skglm")):
+        for tol in [1e-4, 1e-6] if sparse.issparse(X) else [1e-2]:
+            calls[f"skglm tol={tol:g}"] = skglm.ElasticNet(**shared, tol=tol)
     if (glum := optional("glum")) and X.shape[1] < 5000:  # it forms the whole Hessian
         calls["glum"] = glum.GeneralizedLinearRegressor(**shared)
     return {name: functools.partial(model.fit, X, y) for name, model in calls.items()}
@@ -141,13 +144,9 @@ def huber_solvers(X: Any, y: Any, epsilon: float) -> dict[str, Any]:
         "HuberRegressor": linear_model.HuberRegressor(epsilon=1.345, alpha=0.0, max_iter=1000)
     }
     if skglm := optional("skglm"):
-        for tol in 1e-4, 1e-6:
-            parts = (
-                skglm.datafits.Huber(epsilon),
-                skglm.penalties.L1(0.0),
-                skglm.solvers.AndersonCD(tol=tol),
-            )
-            models[f"skglm tol={tol:g}"] = skglm.GeneralizedLinearEstimator(*parts)
+        solver = skglm.solvers.AndersonCD(tol=1e-3)
+        parts = skglm.datafits.Huber(epsilon), skglm.penalties.L1(0.0), solver
+        models["skglm"] = skglm.GeneralizedLinearEstimator(*parts)
     return {name: functools.partial(on_scaled, model, X, y) for name, model in models.items()}
 
 

@@ -228,12 +228,20 @@ def _as_thetas(theta: Any, name: str, d: int) -> tuple[Floats, bool]:
     return np.concatenate([rows[:, 1:], rows[:, :1]], axis=1), values.ndim == 2
 
 
+def _start(theta0: Start, d: int, generator: Any) -> Floats:
+    if isinstance(theta0, str):
+        parameters.check_choice("theta0", theta0, ["random"])
+        theta0 = generator.standard_normal(d + 1)
+    starts = np.zeros((1, d + 1)) if theta0 is None else _as_thetas(theta0, "theta0", d)[0]
+    if len(starts) > 1:
+        raise ValueError(f"theta0 must be one vector, but is a stack of {len(starts)}.")
+    return starts[0]
+
+
 def _published(thetas: Floats, center: Floats) -> Floats:
     """The solvers' thetas with the intercept first, for uncentred columns."""
-    intercept = (
-        thetas[..., -1:] - thetas[..., :-1] @ center[:, None] if center.any() else thetas[..., -1:]
-    )
-    return np.concatenate([intercept, thetas[..., :-1]], axis=-1)
+    w, intercept = thetas[..., :-1], thetas[..., -1:]
+    return np.concatenate([intercept - w @ center[:, None] if center.any() else intercept, w], -1)
 
 
 def _descend(
@@ -261,30 +269,22 @@ def _descend(
     parameters.check_choice("reduction", reduction, ["mean", "sum"])
     parameters.check_choice("update", update, ["simultaneous", "sequential"])
     parameters.check_choice("backend", backend, ["numba", "literal", "python", "numpy"])
-    for name, flag in (
-        ("shuffle", shuffle),
-        ("standardize", standardize),
-        ("record_path", record_path),
-    ):
-        parameters.check_flag(name, flag)
+    parameters.check_flag("shuffle", shuffle)
+    parameters.check_flag("standardize", standardize)
+    parameters.check_flag("record_path", record_path)
     parameters.check_n_jobs(n_jobs)
     generator = parameters.as_generator(random_state)
     table = _read(X, y, n_jobs)
     m, d = table.n_rows, table.width
-    if isinstance(theta0, str):
-        parameters.check_choice("theta0", theta0, ["random"])
-        theta0 = generator.standard_normal(d + 1)
-    starts = np.zeros((1, d + 1)) if theta0 is None else _as_thetas(theta0, "theta0", d)[0]
-    if len(starts) > 1:
-        raise ValueError(f"theta0 must be one vector, but is a stack of {len(starts)}.")
-
-    size, sequential, theta = int(min(batch_size, m)), update == "sequential", starts[0]
-    shortcut = (
-        backend == "numba" and size == m and backends.prefers_moments(table, max_iter, sequential)
+    size, sequential, theta = (
+        int(min(batch_size, m)),
+        update == "sequential",
+        _start(theta0, d, generator),
     )
-    if not isinstance(table, Table) and (
-        backend != "numba" or size < m or (sequential and not shortcut)
-    ):
+    tuned_batch = backend == "numba" and size == m
+    shortcut = tuned_batch and backends.prefers_moments(table, max_iter, sequential)
+    streaming = tuned_batch and not (shortcut or sequential)
+    if not (isinstance(table, Table) or shortcut or streaming):
         raise ValueError('X is on a GPU, where only batch descent with backend="numba" runs.')
     per_mean = m if reduction == "sum" else 1  # the sum rule is the mean rule at m times the rate
 
@@ -309,7 +309,7 @@ def _descend(
             advance, most = backends.on_reference(table, recipe, backend)
         elif shortcut:
             advance, most = backends.on_moments(table, moments or survey(), recipe)
-        elif size == m and not sequential:
+        elif streaming:
             advance, most = backends.on_passes(table, recipe)
         else:
             advance, most = backends.on_steps(table, recipe)

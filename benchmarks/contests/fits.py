@@ -45,11 +45,9 @@ def sparse_ridge(share):
     """``Ridge``'s default penalty."""
     for label, X, y in tables_of([workloads.SPARSE], share, ["flights-onehot"]):
         calls = {OURS: partial(GDRegressor(alpha=1 / len(y)).fit, X, y)}
-        # Each is about as loose as still reaches 1e-9.
+        # Each is about as loose as reaches 1e-9. On the large table lsqr takes a third longer.
         tolerances = (
-            [("sparse_cg", 1e-9), ("lsqr", 1e-12)]
-            if "flights" in label
-            else [("sparse_cg", 1e-7), ("lsqr", 1e-8)]
+            [("sparse_cg", 1e-9), ("lsqr", 1e-12)] if "flights" in label else [("sparse_cg", 1e-7)]
         )
         for solver, tol in tolerances:
             calls[f"Ridge {solver} tol={tol:g}"] = partial(
@@ -131,12 +129,14 @@ def huber_contest(label, X, y):
     """The default fit, which finds its own epsilon; the peers are scored at that one."""
     ours = GDRegressor("huber").fit(X, y)
     calls = {OURS: partial(ours.fit, X, y), **peers.huber_solvers(X, y, ours.epsilon_)}
-    return Contest(label, calls, peers.objective(X, y, "huber", epsilon=ours.epsilon_), 1e-7)
+    return Contest(
+        label, calls, peers.objective(X, y, "huber", epsilon=ours.epsilon_), 1e-7, tuple(calls)[1:]
+    )
 
 
 @group("Huber, against HuberRegressor and skglm", least=10)
 def huber(share):
-    """With the automatic epsilon."""
+    """With the automatic epsilon. Peers count even where they end less accurate."""
     return (huber_contest(*table) for table in tables_of(workloads.ROBUST, share, ["flights"]))
 
 
@@ -146,12 +146,14 @@ def quantile_contest(label, X, y):
         OURS: partial(GDRegressor("quantile", quantile=0.9).fit, X, y),
         **peers.quantile_solvers(X, y, 0.9),
     }
-    return Contest(label, calls, peers.objective(X, y, "quantile", quantile=0.9), 1e-4)
+    return Contest(
+        label, calls, peers.objective(X, y, "quantile", quantile=0.9), 1e-4, tuple(calls)[1:]
+    )
 
 
 @group("Quantile, against statsmodels and QuantileRegressor", least=20)
 def quantile(share):
-    """Both are accurate to 1e-4."""
+    """Peers count even where they end less accurate."""
     some = [workloads.ROBUST[0]._replace(rows=5000), *workloads.ROBUST]
     return (quantile_contest(*table) for table in tables_of(some, share, ["flights"]))
 

@@ -163,15 +163,16 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
         self, X: Any = None, y: Any = None, sample_weight: Any = None
     ) -> Iterator[Watcher]:
         context = self._init_callback_context(max_subtasks=self.max_iter)
-        data = {
-            "X": X,
-            "y": y,
-            "metadata": {} if sample_weight is None else {"sample_weight": sample_weight},
-        }
-        context.call_on_fit_task_begin(estimator=self, **data)
-        with progress_bar(self.verbose, self.max_iter) as report:
-            yield Watcher(self, context, report, data)
-        context.call_on_fit_task_end(estimator=self, reconstruction_attributes={}, **data)
+        metadata = {} if sample_weight is None else {"sample_weight": sample_weight}
+        data, before = {"X": X, "y": y, "metadata": metadata}, self.__dict__
+        try:
+            context.call_on_fit_task_begin(estimator=self, **data)
+            with progress_bar(self.verbose, self.max_iter) as report:
+                yield Watcher(self, context, report, data)
+            context.call_on_fit_task_end(estimator=self, reconstruction_attributes={}, **data)
+        except BaseException:
+            self.__dict__ = before  # the last callback runs on the new model, and may yet fail
+            raise
 
     def _attributes(self, source: Any, model: Model, powers: Floats, flat: bool) -> dict[str, Any]:
         """The attributes that predictions need."""
@@ -189,12 +190,10 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
 
     def _commit(self, attributes: dict[str, Any], *, anew: bool) -> None:
         """Set every fitted attribute in one step."""
-        old = vars(self).items()
-        if anew:
-            old = {name: value for name, value in old if not name.endswith("_")}.items()
-        else:
+        kept = {name: old for name, old in vars(self).items() if not (anew and name.endswith("_"))}
+        if not anew:
             attributes.pop("feature_names_in_", None)
-        self.__dict__ = {**dict(old), **attributes}
+        self.__dict__ = kept | attributes
 
     def _powers(self) -> Floats:
         """``coef_`` and ``intercept_`` as they now stand, a row for each target."""
@@ -238,10 +237,8 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
                 if math.isfinite(fitted[0] if len(fitted) == 1 else fitted.sum()):
                     return fitted
         check_is_fitted(self)
-        model, flat = (
-            self._current(),
-            np.ndim(self.coef_) == 1 or (is_sparse(self.coef_) and self.coef_.shape[0] == 1),
-        )
+        model = self._current()
+        flat = len(model.thetas) == 1 and (is_sparse(self.coef_) or np.ndim(self.coef_) == 1)
         if cluster.is_dask(X):
             check_shape(X.shape, "X")
             self._check_columns(X, X.shape[1], list(X.columns) if hasattr(X, "columns") else None)
