@@ -144,7 +144,8 @@ class Table:
         if total <= count:
             return self
         places = (np.arange(count) + np.random.default_rng(0).random(count)) * (total / count)
-        picks = np.unique(np.minimum(places.astype(np.int64), total - 1))
+        picks = np.minimum(places.astype(np.int64), total - 1)
+        picks = picks[np.diff(picks, prepend=-1) > 0]
         return self.subset(pool[picks] if pool.size else picks)
 
     def in_basis(self, basis: Basis | None) -> Self:

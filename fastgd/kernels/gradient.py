@@ -31,6 +31,7 @@ from fastgd.kernels.rows import (
     gather_weights,
     locate,
     request,
+    request_more,
 )
 from fastgd.kernels.simd import LANES, at_least, equals, load, load_first, read, steps, store, zeros
 
@@ -149,6 +150,7 @@ def _add_dense(X: Dense, span: Span, at: _At, scratch: Scratch, out: Floats) -> 
         rows = read(scratch.offsets, k, 4)
         for j in range(0, last, LANES):
             store(out, j, add_rows(load(out, j), centered(X, rows, j, LANES, at.center) * u))
+            request_more(X, scratch.offsets, k, at.ahead, j)
     store(out, last, add_rows(load(out, last), tail))
     _derive_tile(span.count, b, at.loss, at.weighted, scratch, out[X.width :])
 

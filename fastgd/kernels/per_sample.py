@@ -13,7 +13,17 @@ from fastgd.kernels.arrays import Floats
 from fastgd.kernels.jit import generic, inline
 from fastgd.kernels.lanes import add_rows, firsts, pairs, totals
 from fastgd.kernels.losses import Loss, clip, is_squared
-from fastgd.kernels.rows import Dense, Scratch, Span, Sparse, entries, entry, locate, request
+from fastgd.kernels.rows import (
+    Dense,
+    Scratch,
+    Span,
+    Sparse,
+    entries,
+    entry,
+    locate,
+    request,
+    request_more,
+)
 from fastgd.kernels.rule import (
     CENTERED,
     FLAT_TAIL,
@@ -163,6 +173,7 @@ def _step_dense(
         for j in range(0, last, LANES):
             direction = _rows(X, starts, j, LANES, scaling)[1]
             store(v, j, add_rows(load(v, j), direction * a))
+            request_more(X, scratch.offsets, k, ahead, j)
             if averaging:
                 store(total, j, add_rows(load(total, j), direction * credit))
         met = scratch.residuals[np.uintp(k) :]

@@ -135,6 +135,14 @@ def request(X: Dense, offsets: Indices, k: int, ahead: int, first: int, last: in
 
 
 @inline
+def request_more(X: Dense, offsets: Indices, k: int, ahead: int, j: int) -> None:
+    """Keep memory busy during a second look at long rows, by starting on the next request early."""
+    if ahead == 0:
+        place = read(offsets, k, 1)[0] + 8 * X.width + 2 * j + 6144 // X.values.itemsize
+        prefetch(X.values, steps(place, LANES, 4))
+
+
+@inline
 def centered(X: Dense, starts: Any, j: int, count: int, center: Floats) -> Vector:
     """``count`` columns from j on, of some rows. An empty centre stands for zeros."""
     x = load_first(X.values, plus(starts, j), count)
