@@ -1,7 +1,18 @@
 """The progress bar behind ``verbose``."""
 
 import contextlib
+import functools
+import threading
 from collections.abc import Callable, Iterator
+from typing import Any
+
+
+@functools.cache
+def _bar_class() -> Any:
+    from tqdm.auto import tqdm
+
+    # tqdm's own lock is a multiprocessing one, and making it fixes the host's start method.
+    return type("Bar", (tqdm,), {"_lock": threading.RLock(), "monitor_interval": 0})
 
 
 @contextlib.contextmanager
@@ -10,10 +21,8 @@ def progress_bar(verbose: bool | int, total: int) -> Iterator[Callable[[float, f
     if not verbose:
         yield lambda done, loss: None
         return
-    from tqdm.auto import tqdm
-
     layout = "epoch {n:.4g}/{total} |{bar}| {elapsed} gone, at most {remaining} left{postfix}"
-    with tqdm(total=total, bar_format=layout, miniters=0) as bar:
+    with _bar_class()(total=total, bar_format=layout, miniters=0) as bar:
 
         def report(done: float, loss: float) -> None:
             if loss == loss:

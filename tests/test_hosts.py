@@ -46,6 +46,7 @@ def expected():
 
 POOL = """
     import multiprocessing
+    fastgd.batch_gradient_descent(X, y, 0.1, 1, verbose=True)
     multiprocessing.set_start_method({method!r})
     with multiprocessing.Pool(2) as pool:
         answers = pool.map(answer, range(2))

@@ -86,7 +86,7 @@ def progress(share):
             X, y, 0.001, 100, verbose=verbose
         ),
         "estimator": lambda verbose: fastgd.SGDRegressor(
-            max_iter=50, tol=None, verbose=verbose
+            max_iter=50, tol=None, random_state=0, verbose=verbose
         ).fit(X, y),
     }
     for name, run in runs.items():

@@ -1,6 +1,7 @@
 """Feeds a table to the stochastic kernels, for the functions and the estimator alike."""
 
 import contextlib
+import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -44,6 +45,7 @@ class Stepper:
         rows = BLOCK_VALUES // table.width if self.copies else int(min(2**20, CALL_WORK // work))
         shares = self.batch_size * features.row_work // max(_SHARE_WORK, 64 * table.width)
         self._parts = 1 if sequential else int(max(1, min(max(2, MAX_PARTS // 4), shares)))
+        self._strikes = self._rest = 0  # calls that found the cores busy; calls to go alone for
         self.piece_size = self.batch_size * max(1, rows // self.batch_size)
 
     def epoch(self, key: int | None, rules: list[Rule], states: Floats) -> Floats:
@@ -118,8 +120,17 @@ class Stepper:
         listed = d + 1 if isinstance(data.X, Sparse) else 0
         method = MiniBatch(self.batch_size, shared, np.arange(listed), np.zeros(listed, np.uint8))
         spare = min(parts, count_threads(features.n_jobs)) - 1 if parts > 1 else 0
+        if self._rest:
+            self._rest, spare = self._rest - 1, 0
+        began, idle = time.perf_counter(), time.perf_counter() - time.thread_time()
         with helpers(lambda: team.assist(data, orders, shared, self._scratch(data.X)), spare):
             try:
                 yield method
             finally:
-                shared.board[team.DISMISSED] = 1
+                stalled, shared.board[team.DISMISSED] = shared.board[team.DISMISSED], 1
+        if spare:
+            # On busy cores a team mostly waits, so go alone for longer each time that happens.
+            lost = time.perf_counter() - time.thread_time() - idle
+            crowded = stalled or lost > max(5e-4, 0.25 * (time.perf_counter() - began))
+            self._strikes = self._strikes + 1 if crowded else max(0, self._strikes - 1)
+            self._rest = min(4**self._strikes, 1024) if crowded else 0
