@@ -202,7 +202,9 @@ def _bound(track: Track, point: Point, metric: Metric, fall: float, iteration: i
             return np.inf
     if not metric.diagonal:
         # Moments of some rows are less than those of all, so for the squared error this is sure.
-        return fall / metric.share * (1.1 if squared else 10)
+        # Along the edges that corners and an L1 penalty make, a small slope can run a long way.
+        caution = 1000.0 if track.smoothed and objective.l1 else 10.0
+        return fall / metric.share * (1.1 if squared else caution)
     # A diagonal says nothing of the flattest direction, and two columns that nearly agree hide a
     # large gap behind a tiny gradient. So go on for as long as the line search can see.
     caution = 1e2 if track.smoothed else 1e6 if squared and not objective.l1 else 1e4

@@ -69,8 +69,8 @@ class RobustFit:
 
         It is defined by sums over the rows, so weights, row order and chunking cannot affect it.
         """
-        width, change = HUBER_WIDTH * scale, 1.0
-        for _ in range(200):
+        width, change, boldness, rising = HUBER_WIDTH * scale, 1.0, 1.0, None
+        for _ in range(60):
             self.track.epsilon = self.passes.objective.epsilon_for(width / HUBER_WIDTH)
             loss, tol = LOSSES["huber"](width, 0.5), max(self.tol, 1e-3 * min(1.0, change**2))
             point = yield from self._point_after(loss, tol)
@@ -81,10 +81,13 @@ class RobustFit:
             else:  # too many rows are clipped for any such width to be right
                 square = point.pull / _CLIPPED_SQUARE * (1 + 20 * max(0.0, -room))
             wanted = max(np.sqrt(square), 0.05 * width, self._least)
-            change = abs(wanted / width - 1)
+            # Beside a penalty the width can swing to and fro, so each turn halves the moves.
+            boldness /= 2 if rising not in (None, wanted > width) else 1
+            rising, ratio = wanted > width, (wanted / width) ** boldness
+            change = abs(ratio - 1)
             if change < 1e-4 or (wanted == self._least and change < 0.5):
                 break
-            width = wanted
+            width *= ratio
         return width / HUBER_WIDTH
 
     def _sharpen(self, loss: Loss, width: float) -> Evaluating[bool]:

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.callback import ScoringMonitor
+from sklearn.callback import FitCallback
 from sklearn.metrics import r2_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -159,16 +159,18 @@ def test_estimators_stored_in_every_format_open_whole(path):
 
 
 def test_callbacks_see_each_pass_and_can_stop(model, base):
-    class Stopper:
+    scores = []
+
+    class Stopper(FitCallback):
         setup = teardown = on_fit_task_begin = lambda self, estimator, context: None
 
-        def on_fit_task_end(self, estimator, context):
+        def on_fit_task_end(self, estimator, context, *, X=None, y=None, fitted_estimator=None):
+            scores.append(fitted_estimator.score(X, y))
             return context.task_id == 2
 
-    monitor = ScoringMonitor(scoring="r2")
-    model.set_params(loss="huber", tol=1e-12).set_callbacks(monitor, Stopper()).fit(*base)
-    assert (model.n_iter_, model.stop_reason_) == (3, "callback")
-    assert len(monitor.get_logs().data) == 4
+    model.set_params(loss="huber", tol=1e-12).set_callbacks(Stopper()).fit(*base)
+    assert (model.n_iter_, model.stop_reason_, len(scores)) == (3, "callback", 4)
+    assert scores[2] == scores[3] == model.score(*base)
 
 
 def test_verbose_shows_a_bar(model, base, capsys):

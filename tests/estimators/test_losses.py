@@ -107,6 +107,13 @@ def test_a_warm_path_takes_fewer_passes(rng):
     assert passes[0] < 0.7 * passes[1]
 
 
+@pytest.mark.parametrize("loss", ["huber", "epsilon_insensitive", "squared_epsilon_insensitive"])
+@pytest.mark.parametrize("alpha", [1e-4, 1e-2])
+def test_automatic_epsilon_settles_on_exact_targets_beside_a_penalty(base, loss, alpha):
+    X, y = base[0][:60], base[0][:60] @ [1, 2, 3]
+    assert excess(GDRegressor(loss, penalty="l1", alpha=alpha).fit(X, y), X, y) < 1e-4
+
+
 def test_an_l1_penalty_of_zero_warns(base):
     with pytest.warns(UserWarning, match="nothing is penalised"):
         GDRegressor(penalty="l1").fit(*base)
