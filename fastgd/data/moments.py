@@ -10,6 +10,7 @@ from fastgd.data.polynomial import Basis
 from fastgd.kernels.arrays import Floats
 from fastgd.kernels.moments import to_covariance
 
+MAX_MOMENT_WIDTH = 4096  # a matrix of this width takes 134 MB, and under a second to factor
 FAR = 1e4  # a squared mean this many variances from the origin costs four digits
 
 

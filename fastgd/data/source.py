@@ -59,3 +59,8 @@ class Source(Protocol):
 
     def in_basis(self, basis: Basis | None) -> Self:
         """The same rows, with polynomial terms in this basis."""
+
+
+def is_mostly_empty(source: Source) -> bool:
+    """Whether rows store so few values that working on those alone beats whole vectors."""
+    return source.row_entries < 0.15 * source.width

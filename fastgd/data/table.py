@@ -18,7 +18,7 @@ from fastgd.data.containers import (
 from fastgd.data.features import BLOCK_VALUES, NO_ROWS, Features, check_finite
 from fastgd.data.moments import FAR, Moments, surveyed
 from fastgd.data.polynomial import Basis
-from fastgd.data.source import Bend, View
+from fastgd.data.source import Bend, View, is_mostly_empty
 from fastgd.data.views import viewed_moments
 from fastgd.data.workspace import add_up, make_scratch, over_parts, pad, pad_center, tile_rows
 from fastgd.kernels import gradient, moments
@@ -247,7 +247,7 @@ class Table:
         origin, fixed = self.origin, 0
         if bend is not None:  # the kernel takes residuals about the origin
             origin, fixed = np.append(bend.center, origin[d:]), size
-        if self.sparse_rows is not None and (diagonal or self.row_entries < 0.15 * d):
+        if self.sparse_rows is not None and (diagonal or is_mostly_empty(self)):
             X = self.sparse_rows
             origin = np.append(np.zeros(d) if X.shift is None else X.shift, origin[d:])
             fixed = max(fixed, d)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastgd.data import order
-from fastgd.data.moments import Moments
+from fastgd.data.moments import MAX_MOMENT_WIDTH, Moments
 from fastgd.data.table import Table, product_work
 from fastgd.data.workspace import CALL_WORK, pad
 from fastgd.kernels.arrays import Floats, aligned, padded
@@ -21,7 +21,6 @@ from fastgd.reference import loops, vectorized
 from fastgd.solvers.epochs import Advance
 from fastgd.solvers.stepper import Stepper, new_state
 
-MAX_MOMENT_WIDTH = 4096
 _PATH_VALUES = 2**18  # of the thetas that one call reports
 
 

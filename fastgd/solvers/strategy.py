@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fastgd.data.device import DeviceTable
-from fastgd.data.source import Source
+from fastgd.data.moments import MAX_MOMENT_WIDTH
+from fastgd.data.source import Source, is_mostly_empty
 from fastgd.data.table import Table, product_work
 from fastgd.solvers.objective import Objective
 from fastgd.solvers.rates import standardizing
 
-MAX_MOMENT_WIDTH = 4096  # a matrix of this width takes 134 MB, and under a second to factor
 _CALL = 2**19  # the Python around one pass
 
 
@@ -27,7 +27,7 @@ class Strategy:
 def choose(source: Source, objective: Objective, tol: float, reused: bool = False) -> Strategy:
     """The cheapest start for this shape. Moments that will be ``reused`` are worth their cost."""
     d, entries, m = source.width, source.row_entries, source.n_rows
-    sparse = entries < 0.15 * d
+    sparse = is_mostly_empty(source)
     read = (4 + entries * (8 if entries < d else 1)) * source.n_targets
     products = entries + product_work(entries if sparse else d, sparse)
     rough, host = 0.6, 1  # what float32 leaves of the cost of products; the cost of the CPU's work

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastgd.data.source import Bend, View
+from fastgd.data.source import Bend, View, is_mostly_empty
 from fastgd.kernels.arrays import Floats
 from fastgd.kernels.losses import is_squared
 from fastgd.solvers.accelerated import Evaluating, Track, descend
@@ -31,7 +31,7 @@ class WorkingSet:
     def run(self, tol: float) -> Evaluating[bool]:
         """Descend to ``tol``, and return whether it got there."""
         source, track = self.passes.source, self.track
-        sparse = source.row_entries < 0.15 * source.width
+        sparse = is_mostly_empty(source)
         if sparse and (yield from descend(track, self.diagonal, tol, patience=200)):
             return True
         if track.point is None:
