@@ -60,12 +60,29 @@ class Outcome:
         return [theirs[min(k, len(theirs) - 1)] / ours for k, ours in enumerate(self.seconds[OURS])]
 
 
-def clock(call: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
+def clock(call: Callable[[], Any]) -> tuple[float, Any]:
     """Seconds for one call, and its result."""
     start = time.perf_counter()
-    for _ in range(repeats):
-        result = call()
-    return (time.perf_counter() - start) / repeats, result
+    result = call()
+    return time.perf_counter() - start, result
+
+
+def time_per_call(call: Callable[[], Any]) -> float:
+    """The mean seconds of as many calls as fill 5 ms, or of one that takes longer."""
+    start, calls = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - start) < 0.005 or not calls:
+        call()
+        calls += 1
+    return elapsed / calls
+
+
+def wait_for_quiet() -> None:
+    """Let the last call's threads stop: BLAS's spin for a tenth of a second after their work."""
+    for _ in range(50):
+        used = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - used < 0.001:
+            return
 
 
 def peak_bytes(call: Callable[[], Any]) -> int:
@@ -96,15 +113,13 @@ def race(contest: Contest, rounds: int = 5, patience: float = 1.0) -> Outcome:
             if not outcome.excess[name] <= contest.limit and name not in contest.lenient:
                 outcome.failed[name] = f"loss {outcome.excess[name]:.0e} too high"
         running = {name: [] for name in first if name not in outcome.failed}
-        for turn in range(rounds):
+        for _ in range(rounds):
             for name, times in running.items():
                 if name != OURS and first[name] > 5 * patience:  # too long to owe much to warming
                     times[:] = [first[name]]
                 elif name == OURS or sum(times) < patience:
-                    if first[name] > 1e-3:
-                        time.sleep(0.03)  # lets the threads of the last call stop spinning
-                    repeats = max(1, min(200, int(0.005 / (times[0] if turn else first[name]))))
-                    times.append(clock(contest.calls[name], repeats)[0])
+                    wait_for_quiet()
+                    times.append(time_per_call(contest.calls[name]))
     outcome.seconds = {name: [t / contest.epochs for t in times] for name, times in running.items()}
     outcome.floor = contest.floor and min(clock(contest.floor)[0] for _ in range(3))
     return outcome
