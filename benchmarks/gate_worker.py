@@ -26,10 +26,9 @@ def main() -> None:
             elif verb == "prepare":
                 call, loss = cases.CASES[names[0]].prepare()
                 reply = {"loss": loss(call()), "peak": race.peak_bytes(call)}
-                repeats = 1 + int(0.004 / race.clock(call)[0])
             else:
                 call()  # the other process has just filled the caches with its own data
-                reply = {"seconds": race.clock(call, repeats)[0]}
+                reply = {"seconds": race.time_per_call(call)}
         except Exception as error:
             reply = {"error": f"{type(error).__name__}: {error}"}
         print(json.dumps(reply), flush=True)
