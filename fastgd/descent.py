@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 
 from fastgd import parameters
 from fastgd.data import device
+from fastgd.data.cells import check_finite
 from fastgd.data.containers import as_matrix, as_values
-from fastgd.data.features import Features, check_finite
+from fastgd.data.features import Features
 from fastgd.data.moments import Moments
 from fastgd.data.table import Table
 from fastgd.kernels.arrays import Floats

@@ -79,7 +79,11 @@ class Blocks(ABC):
         """Diagonal moments that cover the targets."""
         return self.total(Table.target_moments)
 
-    def gradient(self, center: Floats, thetas: Floats, losses: list[Loss]) -> Floats:
+    def gradient(
+        self, center: Floats, thetas: Floats, losses: list[Loss], slopes: bool = True
+    ) -> Floats:
         """For each theta, the summed gradient and then the sums of ``kernels.gradient``."""
-        sums: Floats = self._total("gradient", center=center, thetas=thetas, losses=losses)
+        sums: Floats = self._total(
+            "gradient", center=center, thetas=thetas, losses=losses, slopes=slopes
+        )
         return sums

@@ -7,8 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastgd.data.containers import as_values, check_shape, check_targets, place
-from fastgd.data.features import LARGEST, NO_ROWS, describe
+from fastgd.data.cells import LARGEST, describe, place
+from fastgd.data.containers import as_values, check_shape, check_targets
+from fastgd.data.features import NO_ROWS
 from fastgd.data.launch import MOST_PRODUCT_COLUMNS, Gradient, get_cupy, sum_products
 from fastgd.data.moments import Moments, surveyed
 from fastgd.data.polynomial import Basis
@@ -166,7 +167,9 @@ class DeviceTable:
         for rows in self._ranges():
             yield Gradient(self._terms(self.X[rows]), self.y[rows], self.weights[rows])
 
-    def gradient(self, center: Floats, thetas: Floats, losses: list[Loss]) -> Floats:
+    def gradient(
+        self, center: Floats, thetas: Floats, losses: list[Loss], slopes: bool = True
+    ) -> Floats:
         """For each theta, the summed gradient and then the sums of ``kernels.gradient``."""
         sums = np.zeros((len(thetas), self.width + SUMS))
         with self.X.device:
@@ -203,7 +206,7 @@ class DeviceTable:
 
     def _sum_products(
         self, origin: Floats, diagonal: bool, bend: Bend | None, view: View | None
-    ) -> Moments:
+    ) -> tuple[Moments, bool]:
         if self.is_narrow and not diagonal and bend is None and view is None:
             sums = sum_products(self.X, self.y, self.weights, origin)
             return Moments.from_sums(sums, False, origin, self.width, self.n_rows, None)

@@ -1,102 +1,72 @@
 """The terms of a matrix in memory: how kernels should read them, predictions, and what is wrong."""
 
+import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fastgd.data.containers import Matrix, place
+from fastgd.data.cells import LARGEST, check_finite, describe, place
+from fastgd.data.containers import Matrix
 from fastgd.data.polynomial import Basis
-from fastgd.data.workspace import make_scratch, over_parts, pad, pad_center, tile_rows
-from fastgd.kernels.arrays import Floats, Indices, aligned, padded
-from fastgd.kernels.gradient import predict
+from fastgd.data.workspace import Pass, center_for, make_scratch, tile_rows
+from fastgd.kernels.arrays import Array, Floats, Indices, aligned, padded
 from fastgd.kernels.pack import unpack
+from fastgd.kernels.products import predict
 from fastgd.kernels.rows import IN_ORDER, Dense, Rows, Sparse, Staged
 from fastgd.kernels.simd import LANES
-from fastgd.lazy import lazy
 
-LARGEST = 1e150  # squares, and sums of many squares, must not overflow
 BLOCK_VALUES = 2**19
 NO_ROWS = "X has no rows (0 samples), and at least 1 is required."
 
 
-def check_finite(values: Floats, name: str, first_row: int = 0, labels: Any = None) -> None:
-    """Raise for the first cell that is not a usable number."""
-    usable = np.abs(values) <= np.float64(LARGEST)
-    if not usable.all():
-        row, *column = np.argwhere(~usable)[0].tolist()
-        value = values[row, *column]
-        label = labels[column[0]] if labels is not None else column[0] if column else None
-        raise ValueError(f"{place(name, first_row + row, label)} {describe(value)}")
-
-
-def describe(value: float) -> str:
-    """Say what is wrong with an unusable value."""
-    if np.isnan(value):
-        return "is NaN or missing. Drop or fill such cells first."
-    if np.isinf(value):
-        return f"is infinity ({value}). Drop or replace such cells first."
-    return f"is {value:.3g}, too large: its square would overflow. Rescale the column."
-
-
-@dataclass(frozen=True)
 class Features:
-    """A matrix, expanded into polynomial terms if there is a basis."""
+    """A matrix, expanded into polynomial terms if there is a basis.
 
-    matrix: Matrix
-    basis: Basis | None
-    n_jobs: int | None
+    ``rows`` is the layout for gradients and predictions, and ``staged`` that for all else.
+    ``row_entries`` counts the values stored in a typical row, and ``row_work`` is the cost of
+    reading one, in dense values.
+    """
 
-    @lazy
-    def staged(self) -> Staged:
-        """The rows, to be packed a tile at a time."""
-        layout = self.matrix.layout
-        if self.basis is None:
-            return Staged(layout, None, layout.width)
-        return Staged(layout, self.basis.terms(), self.basis.width)
-
-    @property
-    def width(self) -> int:
-        """The number of terms."""
-        return self.staged.width
-
-    @property
-    def in_place(self) -> Dense | Sparse | None:
-        """The rows, if a kernel can read each of them where it lies."""
-        layout = self.matrix.layout
-        return layout if self.basis is None and isinstance(layout, Dense | Sparse) else None
+    def __init__(self, matrix: Matrix, basis: Basis | None, n_jobs: int | None) -> None:
+        self.matrix, self.basis, self.n_jobs = matrix, basis, n_jobs
+        layout = matrix.layout
+        self.width = layout.width if basis is None else basis.width
+        self.staged = Staged(layout, None if basis is None else basis.terms(), self.width)
+        self.rows: Rows = layout if basis is None else self.staged
+        self.row_entries, effort = float(self.width), 1 if basis is None else 2
+        if isinstance(self.rows, Sparse):
+            self.row_entries, effort = float(self.rows.starts[-1]) / max(1, matrix.n_rows), 8
+        self.row_work = 4 + effort * self.row_entries
 
     @property
-    def fastest(self) -> Rows:
-        """The layout for passes that can work on many rows at once."""
-        rows = self.in_place
-        # A row shorter than a vector would leave most of each instruction idle.
-        narrow = isinstance(rows, Dense) and rows.width <= LANES // 2
-        return self.staged if rows is None or narrow else rows
+    def by_row(self) -> Dense | Sparse | None:
+        """The rows, if each lies in one piece, as steps on single rows need."""
+        return self.rows if isinstance(self.rows, Dense | Sparse) else None
 
-    @property
-    def row_entries(self) -> float:
-        """The values stored in a typical row."""
-        rows = self.in_place
-        if isinstance(rows, Sparse):
-            return float(rows.starts[-1]) / max(1, self.matrix.n_rows)
-        return self.width
-
-    @property
-    def row_work(self) -> float:
-        """The cost of reading a row, in dense values."""
-        rows = self.in_place
-        return 4 + self.row_entries * (8 if isinstance(rows, Sparse) else 2 if rows is None else 1)
+    def make_pass(
+        self, X: Rows, order: Indices, products: bool = False, extra: int = 0, dtype: Any = "f8"
+    ) -> Pass:
+        """A pass in one of the layouts. The last three describe the tile, as in ``workspace``."""
+        n_rows = order.size or self.matrix.n_rows
+        rows = min(padded(n_rows), tile_rows(X, products) * (2 if dtype == "f4" else 1))
+        scratch = functools.partial(make_scratch, X, rows, extra=extra, dtype=dtype)
+        return Pass(order, n_rows, self.n_jobs, scratch)
 
     def take(self, order: Indices, start: int, stop: int, center: Floats | None = None) -> Floats:
         """Positions ``start`` to ``stop`` of an order as float64 rows, less ``center``."""
         X, count = self.staged, stop - start
         out = aligned(count + -count % LANES, X.width + -X.width % LANES, make=np.empty)
         scratch = make_scratch(X, min(padded(count), tile_rows(X)))
-        center = np.zeros(padded(X.width)) if center is None else pad(center, X.width)
-        unpack(X, order, start, stop, center, scratch, out)
+        center = np.zeros(X.width) if center is None else np.array(center)
+        unpack(X, center, order, start, stop, scratch, out)
         return out[:count, : X.width]
+
+    def few(self, rows: Indices) -> Array:
+        """A few rows of terms."""
+        whole = self.matrix.whole
+        plain = self.basis is None and isinstance(whole, np.ndarray)
+        return whole[rows] if plain else self.take(rows, 0, len(rows))
 
     def ranges(self, n_rows: int) -> Iterator[tuple[int, int]]:
         """Cut positions into blocks that are small enough to hold dense."""
@@ -105,21 +75,14 @@ class Features:
 
     def predict(self, center: Floats, thetas: Floats, order: Indices = IN_ORDER) -> Floats:
         """(x - center) . w + b, with a column for each row (w, b) of ``thetas``."""
-        X, n_rows = self.fastest, order.size or self.matrix.n_rows
+        X, n_rows = self.rows, order.size or self.matrix.n_rows
         if n_rows == 0:
             raise ValueError(NO_ROWS)
-        thetas, center = pad(thetas, X.width + 1), pad_center(X, center)
-        if isinstance(X, Sparse):
-            thetas[:, X.width] -= thetas[:, : X.width] @ center[: X.width]
-        out, rows = np.empty((len(thetas), n_rows)), min(padded(n_rows), tile_rows(X))
-
-        def run(start: int, stop: int, faults: Floats) -> None:
-            scratch = make_scratch(X, rows)
-            faults += not predict(X, order, start, stop, center, thetas, scratch, out)
-
-        if any(over_parts(run, n_rows, self.row_work * len(thetas), (1,), self.n_jobs)):
+        fitted = np.empty((len(thetas), n_rows))
+        arguments = X, center_for(X, center), uncentered(X, center, thetas), fitted
+        if self.make_pass(X, order).total(predict, arguments, (1,), self.row_work * len(thetas))[0]:
             self.check_values()
-        return out.T
+        return fitted.T
 
     def check_values(self) -> None:
         """Raise for the first unusable value. Passes call this when a sum comes out not finite."""
@@ -143,3 +106,18 @@ class Features:
                         f"{place('X', start + int(usable.argmin()))} is too large for degree="
                         f"{self.basis.degree}: its powers overflow. Rescale, or lower degree."
                     )
+
+
+def left_to_center(X: Rows, center: Floats) -> Floats | None:
+    """The part of the centre that sparse rows do not subtract. None for rows that do it all."""
+    if not isinstance(X, Sparse):
+        return None
+    return center if X.shift is None else center - X.shift
+
+
+def uncentered(X: Rows, center: Floats, thetas: Floats) -> Floats:
+    """A copy of thetas, whose intercepts take over whatever centring the rows leave undone."""
+    thetas, left = np.array(thetas, order="C"), left_to_center(X, center)
+    if left is not None:
+        thetas[..., -1] -= thetas[..., :-1] @ left
+    return thetas

@@ -1,5 +1,6 @@
 """Means and covariances of terms and targets, which can be merged in any order."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
@@ -8,13 +9,13 @@ import numpy as np
 
 from fastgd.data.polynomial import Basis
 from fastgd.kernels.arrays import Floats
-from fastgd.kernels.moments import to_covariance
+from fastgd.kernels.covariance import FAR, squared_error, to_covariance
+from fastgd.kernels.gradient import SUMS
 
 MAX_MOMENT_WIDTH = 4096  # a matrix of this width takes 134 MB, and under a second to factor
-FAR = 1e4  # a squared mean this many variances from the origin costs four digits
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Moments:
     """Weighted moments of ``width`` terms followed by the targets.
 
@@ -27,7 +28,7 @@ class Moments:
     width: int
     origin: Floats
     offset: Floats
-    covariance: Floats  # a matrix, or only its diagonal
+    covariance: Floats  # a matrix with contiguous rows, or only its diagonal
     basis: Basis | None = None
 
     @classmethod
@@ -39,25 +40,13 @@ class Moments:
         width: int,
         n_rows: int,
         basis: Basis | None,
-    ) -> Self:
-        """From what ``kernels.moments`` adds up, which is overwritten."""
+    ) -> tuple[Self, bool]:
+        """From what ``kernels.moments`` adds up, which is overwritten; and if all is ordinary."""
         size = len(origin)
-        totals = sums[0 if diagonal else size]
-        weight = float(totals[size])
-        with np.errstate(all="ignore"):  # the caller looks into anything that is not finite
-            offset = totals[:size] / (weight or 1.0)
-            if diagonal:
-                covariance = variance = sums[1, :size] / (weight or 1.0) - offset * offset
-            else:
-                to_covariance(sums, weight or 1.0, offset)
-                covariance = sums[:size, :size]
-                variance = covariance.diagonal()
-            constant = (variance <= 1e-14 * offset * offset) & (
-                offset != 0
-            )  # only rounding is left
-        if constant.any():
-            covariance[constant] = covariance[..., constant] = 0.0
-        return cls(weight, n_rows, width, origin, offset, covariance, basis)
+        weight, offset = float(sums[0 if diagonal else size, size]), np.empty(size)
+        ordinary = to_covariance(sums, diagonal, offset)
+        covariance = sums[1, :size] if diagonal else sums[:size, :size]
+        return cls(weight, n_rows, width, origin, offset, covariance, basis), ordinary
 
     def standardizing(self, basis: Basis) -> Basis:
         """The basis of this kind that suits the columns whose moments these are."""
@@ -77,6 +66,13 @@ class Moments:
         """The mean of the terms less ``center``, without the rounding of ``mean``."""
         return (self.origin[: self.width] - center) + self.offset[: self.width]
 
+    def gradient(self, center: Floats, thetas: Floats) -> Floats:
+        """``Source.gradient`` for the squared error, per unit of weight, without reading a row."""
+        means = np.zeros((len(thetas), self.width + SUMS))
+        at = np.array(center), np.array(thetas, order="C")
+        squared_error(self.covariance, self.origin, self.offset, *at, means)
+        return means
+
     def __add__(self, other: Self) -> Self:
         """Merge with the moments of other rows (Chan, Golub and LeVeque, 1979)."""
         if not (self.weight and other.weight):
@@ -88,19 +84,18 @@ class Moments:
         weight = self.weight + other.weight
         mine, theirs = self.weight / weight, other.weight / weight
         apart = (other.origin - self.origin) + (other.offset - self.offset)
-        between = apart * apart if self.covariance.ndim == 1 else np.outer(apart, apart)
-        return replace(
-            self,
-            weight=weight,
-            n_rows=self.n_rows + other.n_rows,
-            offset=self.offset + theirs * apart,
-            covariance=mine * self.covariance + theirs * (other.covariance + mine * between),
-        )
+        between = apart * math.sqrt(mine * theirs)
+        covariance = between * (between if self.covariance.ndim == 1 else between[:, None])
+        covariance += mine * self.covariance
+        covariance += theirs * other.covariance
+        n_rows, offset = self.n_rows + other.n_rows, self.offset + theirs * apart
+        return type(self)(weight, n_rows, self.width, self.origin, offset, covariance, self.basis)
 
     def compact(self) -> Self:
         """A copy to keep, whose origin is the mean and so no longer a value from any row."""
-        offset = (self.origin - self.mean) + self.offset
-        return replace(self, origin=self.mean, offset=offset, covariance=self.covariance.copy())
+        mean, sizes = self.mean, (self.weight, self.n_rows, self.width)
+        offset = (self.origin - mean) + self.offset
+        return type(self)(*sizes, mean, offset, self.covariance.copy(), self.basis)
 
     def diagonal(self) -> Self:
         """The same moments without the covariances."""
@@ -127,23 +122,28 @@ class Moments:
         if self.covariance.ndim == 1:
             covariance = linear.power(2) @ self.covariance
         else:
-            covariance = linear @ (linear @ self.covariance).T
+            covariance = np.ascontiguousarray(linear @ (linear @ self.covariance).T)
         offset = linear @ self.offset
         return replace(self, origin=origin, offset=offset, covariance=covariance, basis=basis)
 
 
 def surveyed(
-    measure: Callable[[Floats], Moments], origin: Floats, check: Callable[[], None], fixed: int = 0
+    measure: Callable[[Floats], tuple[Moments, bool]],
+    origin: Floats,
+    check: Callable[[], None],
+    fixed: int = 0,
 ) -> Moments:
     """Measure about an origin, and again about the mean in the rare case that it was far off.
 
     ``check`` raises for unusable values. The first ``fixed`` entries of the origin cannot move.
     """
-    found = measure(origin)
+    found, ordinary = measure(origin)
+    if ordinary:
+        return found
     if not found.variance.max() < 1e290:
         check()
         if not np.isfinite(found.variance).all():
             raise ValueError("The weighted squares of X or y overflow. Rescale them.")
     far = found.offset**2 > FAR * found.variance
     far[:fixed] = False
-    return measure(np.where(far, found.mean, origin)) if far.any() else found
+    return measure(np.where(far, found.mean, origin))[0] if far.any() else found

@@ -75,7 +75,7 @@ def shuffled(
     # Short rows met at random each wait for memory, unless their window was just read in order.
     short = alone and table.width <= 32
     together, left = 1 if short else max(1, size // window), IN_ORDER
-    X = table.features.in_place
+    X = table.features.by_row
     preloaded = table.data(X)[:2] if short and isinstance(X, Dense) and not table.rows.size else ()
     for first in range(0, windows, together):
         some = np.ascontiguousarray(runs[first : first + together])

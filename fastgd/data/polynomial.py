@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastgd.kernels.arrays import Floats, Indices, padded
+from fastgd.kernels.arrays import Floats, Indices
 from fastgd.kernels.rows import Terms
 from fastgd.lazy import lazy
 
@@ -125,10 +125,9 @@ class Basis:
         return _tree(self.n_features, self.degree, self.interaction_only)
 
     def terms(self) -> Terms:
-        """The recipe for kernels, whose shift is padded to whole vectors."""
-        shift = np.zeros(padded(self.n_features))
-        shift[: self.n_features] = self.shift
-        return Terms(shift, np.array(self.scale), self._tree.parent[1:] - 1, self._tree.factor[1:])
+        """The recipe for kernels."""
+        shift, scale = np.array(self.shift), np.array(self.scale)
+        return Terms(shift, scale, self._tree.parent[1:] - 1, self._tree.factor[1:])
 
     def expand(self, z: Any, arrays: Any) -> Any:
         """The terms of rows of z, made with an array library other than the kernels."""

@@ -54,8 +54,13 @@ class Source(Protocol):
     ) -> Moments:
         """Means, and the covariance matrix or only its diagonal, of the terms and targets."""
 
-    def gradient(self, center: Floats, thetas: Floats, losses: list[Loss]) -> Floats:
-        """For each theta, the summed gradient and then the sums of ``kernels.gradient``."""
+    def gradient(
+        self, center: Floats, thetas: Floats, losses: list[Loss], slopes: bool = True
+    ) -> Floats:
+        """For each theta, the summed gradient and then the sums of ``kernels.gradient``.
+
+        Without ``slopes``, only the sums are wanted.
+        """
 
     def in_basis(self, basis: Basis | None) -> Self:
         """The same rows, with polynomial terms in this basis."""

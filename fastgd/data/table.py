@@ -1,34 +1,36 @@
 """Rows in memory, as a ``Source``. Streams and Dask hand each of their blocks to one of these."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
+from fastgd.data.cells import LARGEST, all_finite, check_finite, place
 from fastgd.data.containers import (
     FLOATS,
-    Matrix,
     as_dense,
     as_matrix,
     as_values,
     as_weights,
     check_targets,
 )
-from fastgd.data.features import BLOCK_VALUES, NO_ROWS, Features, check_finite
-from fastgd.data.moments import FAR, Moments, surveyed
+from fastgd.data.features import BLOCK_VALUES, NO_ROWS, Features, left_to_center, uncentered
+from fastgd.data.moments import Moments, surveyed
 from fastgd.data.polynomial import Basis
 from fastgd.data.source import Bend, View, is_mostly_empty
 from fastgd.data.views import viewed_moments
-from fastgd.data.workspace import add_up, make_scratch, over_parts, pad, pad_center, tile_rows
+from fastgd.data.workspace import Pass, center_for
 from fastgd.kernels import gradient, moments
 from fastgd.kernels.arrays import Array, Floats, Indices, padded
+from fastgd.kernels.covariance import FAR
 from fastgd.kernels.losses import Loss
 from fastgd.kernels.rows import IN_ORDER, Data, Rows, Sparse
 from fastgd.lazy import lazy
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Table:
     """Features, a matrix of targets and weights; all of their rows, or those in ``rows``."""
 
@@ -56,9 +58,13 @@ class Table:
         targets = y[:, None] if y.ndim == 1 else y
         if targets.dtype not in FLOATS or as_dense(targets) is None:
             targets = np.require(targets, np.float64, ["C", "A"])
-        return cls(
-            Features(matrix, None, n_jobs), targets, as_weights(weights, len(y)), y.ndim == 1
-        )
+        weights = as_weights(weights, len(y))
+        table = cls(Features(matrix, None, n_jobs), targets, weights, y.ndim == 1)
+        if weights.size and not (table._least_weight >= 0 and table.weight < LARGEST):
+            for row in np.flatnonzero(~((weights >= 0) & (weights < LARGEST)))[:1].tolist():
+                cell = place("sample_weight", row)
+                raise ValueError(f"{cell} is {weights[row]}. It must be finite and not negative.")
+        return table
 
     def require_rows(self) -> Self:
         """Refuse a table with nothing to learn from."""
@@ -106,15 +112,22 @@ class Table:
     @lazy
     def counted(self) -> Indices | None:
         """The rows whose weight is not zero, or None if that is all of them."""
-        weights = self._weights_in_use
-        if weights.size == 0 or weights.min() > 0:
+        if self._least_weight > 0:
             return None
-        return self.rows[weights > 0] if self.rows.size else np.flatnonzero(weights)
+        kept = np.flatnonzero(self._weights_in_use)
+        return self.rows[kept] if self.rows.size else kept
+
+    @lazy
+    def _least_weight(self) -> float:
+        return float(self._weights_in_use.min()) if self.weights.size else 1.0
 
     @lazy
     def weight(self) -> float:
         """The sum of the weights."""
-        return float(self._weights_in_use.sum() if self.weights.size else self.n_rows)
+        if not self.weights.size:
+            return float(self.n_rows)
+        with np.errstate(all="ignore"):  # this sum is also how unusable weights are found
+            return float(self._weights_in_use.sum())
 
     @property
     def _weights_in_use(self) -> Floats:
@@ -126,7 +139,7 @@ class Table:
 
     def subset(self, rows: Indices) -> Self:
         """Only these rows, of which there must be some. Nothing is copied."""
-        return replace(self, rows=rows)
+        return type(self)(self.features, self.y, self.weights, self.flat, rows)
 
     def without_targets(self) -> Self:
         """The same rows with y = 0, whose gradient is a product with the Hessian."""
@@ -143,16 +156,14 @@ class Table:
         total = pool.size or self.n_rows
         if total <= count:
             return self
-        places = (np.arange(count) + np.random.default_rng(0).random(count)) * (total / count)
-        picks = np.minimum(places.astype(np.int64), total - 1)
-        picks = picks[np.diff(picks, prepend=-1) > 0]
+        picks = _spread(total, count).copy()
         return self.subset(pool[picks] if pool.size else picks)
 
     def in_basis(self, basis: Basis | None) -> Self:
         """The same rows, with polynomial terms in this basis."""
         if basis is self.features.basis:
             return self
-        return replace(self, features=replace(self.features, basis=basis))
+        return replace(self, features=Features(self.features.matrix, basis, self.features.n_jobs))
 
     def expanded(self, basis: Basis | None) -> Self:
         """The same rows, in a basis of this kind that suits them."""
@@ -178,7 +189,7 @@ class Table:
         last = (pool.size or self.n_rows) - 1
         rows = np.array([0, last // 2, last], np.int64)
         rows = pool[rows] if pool.size else rows
-        three = np.concatenate([self.features.take(rows, 0, 3), self.y[rows]], axis=1)
+        three = np.concatenate([self.features.few(rows), self.y[rows]], axis=1, dtype=np.float64)
         three.sort(axis=0)
         return three[1]
 
@@ -188,13 +199,13 @@ class Table:
 
         Centring sparse sums afterwards cancels digits only in such columns, Unix times for one.
         """
-        X = self.features.in_place
+        X = self.features.rows
         if not isinstance(X, Sparse):
             return None
         origin = self.origin[: X.width]
         if not origin.any():
             return X
-        some = self.spread(64)._sum_products(X, np.zeros_like(self.origin), True, None)
+        some = self.spread(64)._measure(X, np.zeros_like(self.origin), True)[0]
         far = np.flatnonzero((some.mean**2 > FAR * some.variance)[: X.width] & (origin != 0))
         if far.size == 0:
             return X
@@ -211,24 +222,24 @@ class Table:
     @property
     def fastest(self) -> Rows:
         """The layout for passes that can work on many rows at once."""
-        X = self.features.fastest
+        X = self.features.rows
         return (self.sparse_rows or self.features.staged) if isinstance(X, Sparse) else X
 
-    def gradient(self, center: Floats, thetas: Floats, losses: list[Loss]) -> Floats:
+    @lazy
+    def _gradients(self) -> tuple[Data, Pass]:
+        return self.data(self.fastest), self.features.make_pass(self.fastest, self.rows)
+
+    def gradient(
+        self, center: Floats, thetas: Floats, losses: list[Loss], slopes: bool = True
+    ) -> Floats:
         """For each theta, the summed gradient and then the sums of ``kernels.gradient``."""
-        X, d = self.fastest, self.width
-        data, table, rows = self.data(X), np.array(losses), min(padded(self.n_rows), tile_rows(X))
-        middle, (thetas, left) = pad_center(X, center), _uncentered(X, center, thetas)
-
-        def run(start: int, stop: int, out: Floats) -> None:
-            scratch = make_scratch(X, rows)
-            gradient.gradient(data, self.rows, start, stop, middle, thetas, table, scratch, out)
-
-        shape, work = (len(thetas), padded(d + gradient.SUMS)), self.features.row_work * len(thetas)
-        sums = add_up(over_parts(run, self.n_rows, work, shape, self.features.n_jobs))
-        if not np.isfinite(sums[:, : d + gradient.SUM_UZ + 1]).all():
+        (data, rows), d = self._gradients, self.width
+        X, shape = data.X, (len(thetas), padded(d + gradient.SUMS))
+        at = center_for(X, center), uncentered(X, center, thetas), np.array(losses), slopes
+        sums = rows.total(gradient.gradient, (data, *at), shape, self.row_work * len(thetas))
+        if not all_finite(sums[:, : d + gradient.SUM_UZ + 1]):
             self.check_values()
-        if left is not None:
+        if slopes and (left := left_to_center(X, center)) is not None:
             sums[:, :d] -= sums[:, d + gradient.SUM_U, None] * left
         return sums[:, : d + gradient.SUMS]
 
@@ -252,7 +263,7 @@ class Table:
             origin = np.append(np.zeros(d) if X.shift is None else X.shift, origin[d:])
             fixed = max(fixed, d)
         found = surveyed(
-            lambda at: self._sum_products(X, at, diagonal, bend), origin, self.check_values, fixed
+            lambda at: self._measure(X, at, diagonal, bend), origin, self.check_values, fixed
         )
         if bend is None and found.variance.min() < 1e-290:
             self._refuse_underflow(found)
@@ -280,30 +291,25 @@ class Table:
         """Moments of some rows, ``rough`` ones in float32, and their share of all the weight."""
         some = self.spread(n_rows)
         if rough and self.features.basis is None and self.sparse_rows is None:
-            found = some._sum_products(self.features.staged, some.origin, False, None, np.float32)
+            found = some._measure(self.features.staged, some.origin, False, dtype="f4")[0]
             if np.isfinite(found.variance).all():
                 return found, some.weight / self.weight
         return some.moments(), some.weight / self.weight
 
-    def _sum_products(
-        self, X: Rows, origin: Floats, diagonal: bool, bend: Bend | None, dtype: Any = np.float64
-    ) -> Moments:
-        d, size = self.width, len(origin)
-        data, center, y0, at = self.data(X), pad(origin[:d], d), origin[d:].copy(), None
+    def _measure(
+        self, X: Rows, origin: Floats, diagonal: bool, bend: Bend | None = None, dtype: str = "f8"
+    ) -> tuple[Moments, bool]:
+        """One pass for the moments about an origin, as ``Moments.from_sums`` gives them."""
+        size, at = padded(len(origin) + 1), None
         if bend is not None:
-            theta = _uncentered(X, bend.center, bend.theta[None])[0][0]
+            theta = uncentered(X, bend.center, bend.theta)
             at = moments.Curvature(theta, bend.target, bend.loss, bend.damping)
-        rows = min(padded(self.n_rows), tile_rows(X, not diagonal)) * 8 // np.dtype(dtype).itemsize
-
-        def run(start: int, stop: int, out: Floats) -> None:
-            scratch = make_scratch(X, rows, extra=self.n_targets + 1, dtype=dtype)
-            moments.moments(data, self.rows, start, stop, center, y0, at, scratch, out)
-
         products = 0.0 if diagonal else product_work(self.row_entries, isinstance(X, Sparse))
-        shape = 2 if diagonal else padded(size + 1), padded(size + 1)
-        work = 2 * self.features.row_work + products
-        sums = add_up(over_parts(run, self.n_rows, work, shape, self.features.n_jobs))
-        return Moments.from_sums(sums, diagonal, origin, d, self.n_rows, self.features.basis)
+        rows = self.features.make_pass(X, self.rows, not diagonal, self.n_targets + 1, dtype)
+        shape, work = (2 if diagonal else size, size), 2 * self.row_work + products
+        sums = rows.total(moments.moments, (self.data(X), origin, at), shape, work)
+        basis = self.features.basis
+        return Moments.from_sums(sums, diagonal, origin, self.width, self.n_rows, basis)
 
     def residuals(self, center: Floats, thetas: Floats) -> Floats:
         """Prediction less target for each row, with a column for each target."""
@@ -317,15 +323,10 @@ class Table:
         """The largest value of sum(gain * (x - center) ** 2) over the rows."""
         X: Rows = self.sparse_rows or self.features.staged
         left = left_to_center(X, center)
-        middle, gains = pad(center if left is None else left, X.width), pad(gain, X.width)
         empty = 0.0 if left is None else float(gain @ left**2)
-
-        def run(start: int, stop: int, out: Floats) -> None:
-            scratch = make_scratch(X, min(padded(self.n_rows), tile_rows(X)), extra=1)
-            moments.longest_row(X, self.rows, start, stop, middle, gains, empty, scratch, out)
-
-        parts = over_parts(run, self.n_rows, self.features.row_work, (1,), self.features.n_jobs)
-        return float(np.max(parts))
+        arguments = X, np.array(center if left is None else left), np.array(gain), empty
+        rows = self.features.make_pass(X, self.rows, extra=1)
+        return float(rows.total(moments.longest_row, arguments, (1,), self.row_work, np.maximum)[0])
 
     def copy_rows(self, start: int, stop: int, center: Floats | None = None) -> "Table":
         """A range of this table's rows as a dense table of terms, less ``center``."""
@@ -336,27 +337,18 @@ class Table:
 
     def with_terms(self, terms: Any, rows: Indices | slice) -> "Table":
         """A table of the given terms, with the targets and weights of these rows."""
-        layout = as_dense(terms) if isinstance(terms, np.ndarray) else None
-        matrix = Matrix(layout, len(terms), [terms]) if layout else as_matrix(terms, 1)
+        matrix = as_matrix(terms, 1)
         weights = as_weights(self.weights[rows] if self.weights.size else None, matrix.n_rows)
         return Table(Features(matrix, None, self.features.n_jobs), self.y[rows], weights, self.flat)
+
+
+@functools.lru_cache(maxsize=4)
+def _spread(total: int, count: int) -> Indices:
+    places = (np.arange(count) + np.random.default_rng(0).random(count)) * (total / count)
+    picks = np.minimum(places.astype(np.int64), total - 1)
+    return picks[np.diff(picks, prepend=-1) > 0]
 
 
 def product_work(entries: float, sparse: bool) -> float:
     """The cost of one row's products, in dense values read."""
     return entries * entries * (2.0 if sparse else 1 / 40)
-
-
-def left_to_center(X: Rows, center: Floats) -> Floats | None:
-    """The part of the centre that sparse rows do not subtract. None for rows that do it all."""
-    if not isinstance(X, Sparse):
-        return None
-    return center if X.shift is None else center - X.shift
-
-
-def _uncentered(X: Rows, center: Floats, thetas: Floats) -> tuple[Floats, Floats | None]:
-    """Padded thetas whose intercepts take over whatever centring the rows leave undone."""
-    thetas, left = pad(thetas, X.width + 1), left_to_center(X, center)
-    if left is not None:
-        thetas[:, X.width] -= thetas[:, : X.width] @ left
-    return thetas, left

@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 def _blocks(table: "Table", view: View) -> Iterator[tuple[Any, Any]]:
     """The view's columns, a block of rows at a time, each with the rows that it holds."""
     rows: Any
-    X, features = table.features.in_place, table.features
+    X, features = table.features.rows, table.features
     if isinstance(X, Sparse) and view.columns is not None:
-        whole = features.matrix.arrays[1]
+        whole = features.matrix.whole
         count = 1 + int(table.n_rows * table.row_entries) // (8 * BLOCK_VALUES)
         for rows in np.array_split(
             table.rows if table.rows.size else np.arange(table.n_rows), count

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from fastgd.data.blocks import Blocks
+from fastgd.data.cells import check_finite
 from fastgd.data.containers import as_values
-from fastgd.data.features import check_finite
 from fastgd.data.order import permutations
 from fastgd.data.table import Table
 from fastgd.kernels.arrays import Floats

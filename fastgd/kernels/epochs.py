@@ -1,4 +1,4 @@
-"""Whole epochs in compiled code: stochastic steps over the rows, or batch steps on moments."""
+"""Whole epochs of stochastic steps, in compiled code."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from fastgd.kernels.arrays import Floats, Indices
 from fastgd.kernels.jit import generic, inline, kernel
-from fastgd.kernels.lanes import totals
+from fastgd.kernels.lanes import dot, totals
 from fastgd.kernels.losses import derive, value
 from fastgd.kernels.minibatch import MiniBatch, step_batches
 from fastgd.kernels.pack import pack
@@ -18,7 +18,6 @@ from fastgd.kernels.rule import (
     WEIGHTS,
     Rule,
     Scaling,
-    dot,
     gain_of,
     open_run,
     plan_run,
@@ -197,49 +196,3 @@ def stochastic_epochs(
             first += span.count
         for j in range(path.shape[1] - 1):
             path[epoch, j] = state[WEIGHTS, j]
-
-
-@kernel
-def moment_epochs(
-    covariance: Floats,
-    mean: Floats,
-    anchor: Floats,
-    slope: Floats,
-    floor: float,
-    rates: Floats,
-    sequential: bool,
-    theta: Floats,
-    work: Floats,
-    path: Floats,
-) -> None:
-    """Batch epochs that read only moments. Each row of ``path`` gets theta and the cost it met.
-
-    With e = theta - anchor, split into coefficients w and intercept b, the cost is exactly::
-
-        floor + slope . e + (w . covariance w + (b + mean . w) ** 2) / 2
-
-    Keeping the mean apart from the covariance is what spares offset columns any cancellation.
-    """
-    d, e, spread = len(covariance), work[0], work[1]
-    for epoch in range(len(path)):
-        for j in range(d + 1):
-            e[j] = theta[j] - anchor[j]
-        for j in range(d):
-            spread[j] = dot(covariance[j], e, d)
-        level = e[d] + dot(mean, e, d)
-        path[epoch, d + 1] = (
-            floor + dot(slope, e, d + 1) + 0.5 * (dot(spread, e, d) + level * level)
-        )
-        move = -rates[d] * (slope[d] + level)
-        theta[d] += move
-        if sequential:
-            level += move
-        for j in range(d):
-            move = -rates[j] * (slope[j] + spread[j] + mean[j] * level)
-            theta[j] += move
-            if sequential:
-                level += mean[j] * move
-                for i in range(j + 1, d):
-                    spread[i] += covariance[j, i] * move
-        for j in range(d + 1):
-            path[epoch, j] = theta[j]

@@ -1,5 +1,6 @@
 """Operations across the rows and lanes of a ``Block``: sums, products and transposes."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,18 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastgd.kernels.simd import LANES, Block, emit_add, emit_convert, emit_multiply, emit_shuffle
+from fastgd.kernels.arrays import Floats
+from fastgd.kernels.jit import inline
+from fastgd.kernels.simd import (
+    LANES,
+    Block,
+    emit_add,
+    emit_convert,
+    emit_multiply,
+    emit_shuffle,
+    load_first,
+    zeros,
+)
 
 _I32 = ir.IntType(32)
 
@@ -32,44 +44,55 @@ def _interleave(builder: Any, a: Any, b: Any, width: int) -> tuple[Any, Any]:
     )
 
 
+def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
+    for width in (1 << stage for stage in range(len(rows).bit_length() - 1)):
+        for i in (i for i in range(len(rows)) if i // width % 2 == 0):
+            rows[i], rows[i + width] = _interleave(builder, rows[i], rows[i + width], width)
+    return rows
+
+
 @intrinsic
 def transpose(typing: Any, block: Any) -> Any:
     """Transpose a square Block."""
-
-    def emit(builder: Any, rows: list[Any]) -> list[Any]:
-        for width in (1 << stage for stage in range(block.lanes.bit_length() - 1)):
-            for i in (i for i in range(block.lanes) if i // width % 2 == 0):
-                rows[i], rows[i + width] = _interleave(builder, rows[i], rows[i + width], width)
-        return rows
-
-    return _on_rows(block, emit, block)
+    return _on_rows(block, _transposed, block)
 
 
 @intrinsic
 def deinterleave(typing: Any, block: Any) -> Any:
-    """Read a Block of two to four vectors as consecutive short rows, and return their columns."""
+    """Read n vectors as consecutive rows of n values, and return four columns or zeros."""
 
     def emit(builder: Any, rows: list[Any]) -> list[Any]:
-        a, b, c, d = (rows + rows)[:4]
-        halves = (emit_shuffle(builder, *two, range(2 * LANES)) for two in ((a, b), (c, d)))
-        first, second, width = *halves, block.rows
-        return [
-            emit_shuffle(builder, first, second, range(j, width * LANES, width))
-            for j in range(width)
-        ]
+        if block.rows == LANES:
+            return _transposed(builder, rows)[:4]
+        a, b, c, d = (4 * rows)[:4]
+        halves = [emit_shuffle(builder, *two, range(2 * LANES)) for two in ((a, b), (c, d))]
+        picks = (range(j, block.rows * LANES, block.rows) for j in range(block.rows))
+        columns = [emit_shuffle(builder, halves[0], halves[1], column) for column in picks]
+        return columns + [block.vector(None)] * (4 - block.rows)
 
-    return _on_rows(block, emit, block)
+    return _on_rows(Block(4), emit, block)
+
+
+def _folded(builder: Any, rows: list[Any]) -> list[Any]:
+    """Vectors that hold each row's sum. Rows are folded together, which shares the shuffles."""
+    for width in (1 << stage for stage in range(rows[0].type.count.bit_length() - 1)):
+        twos = zip(rows[::2], [*rows[1::2], rows[-1]], strict=False)
+        rows = [builder.fadd(*_interleave(builder, a, b, width)) for a, b in twos]
+    return rows
+
+
+@intrinsic
+def fold(typing: Any, block: Any) -> Any:
+    """The sum of each row of a square Block, as one vector."""
+    return _on_rows(Block(1), _folded, block)
 
 
 @intrinsic
 def totals(typing: Any, block: Any) -> Any:
-    """The sum of each row, as a tuple. Rows are folded together, which shares the shuffles."""
+    """The sum of each row, as a tuple."""
 
     def emit(builder: Any, rows: list[Any]) -> list[Any]:
-        for width in (1 << stage for stage in range(block.lanes.bit_length() - 1)):
-            twos = zip(rows[::2], [*rows[1::2], rows[-1]], strict=False)
-            rows = [builder.fadd(*_interleave(builder, a, b, width)) for a, b in twos]
-        rows = [emit_convert(builder, row, ir.DoubleType()) for row in rows]
+        rows = [emit_convert(builder, row, ir.DoubleType()) for row in _folded(builder, rows)]
         places = (divmod(k, block.lanes) for k in range(block.rows))
         return [builder.extract_element(rows[row], _I32(lane)) for row, lane in places]
 
@@ -87,19 +110,6 @@ def firsts(typing: Any, block: Any) -> Any:
 
 
 @intrinsic
-def from_lanes(typing: Any, four: Any) -> Any:
-    """A vector that starts with four numbers, and then has zeros."""
-
-    def emit(builder: Any, numbers: list[Any]) -> list[Any]:
-        vector = Block(1).vector(None)
-        for lane, number in enumerate(numbers):
-            vector = builder.insert_element(vector, number, _I32(lane))
-        return [vector]
-
-    return _on_rows(Block(1), emit, four)
-
-
-@intrinsic
 def read_lanes(typing: Any, block: Any) -> Any:
     """The first four numbers of a vector."""
 
@@ -114,9 +124,9 @@ def add_rows(typing: Any, start: Any, block: Any) -> Any:
     """One vector plus every row of a Block."""
 
     def emit(builder: Any, total: list[Any], rows: list[Any]) -> list[Any]:
-        for row in rows:
-            total = [emit_add(builder, total[0], row)]
-        return total
+        add = functools.partial(emit_add, builder)
+        chains = [*total, *rows[:4]], rows[4:]  # two short waits, not one long one
+        return [functools.reduce(add, [functools.reduce(add, chain) for chain in chains if chain])]
 
     return _on_rows(start, emit, start, block)
 
@@ -139,3 +149,12 @@ def pairs(typing: Any, a: Any, b: Any) -> Any:
         return [emit_multiply(builder, x, y) for i, x in enumerate(left) for y in right[i + 1 :]]
 
     return _on_rows(Block(a.rows * (a.rows - 1) // 2, a.dtype), emit, a, b)
+
+
+@inline
+def dot(a: Floats, b: Floats, count: int) -> float:
+    """The product of the first ``count`` values of two vectors."""
+    sums = zeros(1, a)
+    for j in range(0, count, LANES):
+        sums += load_first(a, j, count - j) * load_first(b, j, count - j)
+    return float(totals(sums)[0])

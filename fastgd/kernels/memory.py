@@ -9,7 +9,7 @@ from numba.extending import intrinsic
 
 @intrinsic
 def pointer_to(typing: Any, address: Any, dtype: Any) -> Any:
-    """An address as a pointer to values of a NumPy type, which can be indexed."""
+    """An address as a pointer, which can be indexed, to values of a NumPy type or of an array's."""
     out = types.CPointer(dtype.dtype)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -17,7 +17,19 @@ from fastgd.kernels.arrays import Floats, Indices
 from fastgd.kernels.gradient import SUM_U, SUM_UU, SUM_UZ, SUMS
 from fastgd.kernels.jit import generic, inline
 from fastgd.kernels.losses import value
-from fastgd.kernels.rows import Data, Dense, Rows, Scratch, Span, Sparse, Staged, entries, is_sparse
+from fastgd.kernels.rows import (
+    Columns,
+    Data,
+    Dense,
+    Narrow,
+    Rows,
+    Scratch,
+    Span,
+    Sparse,
+    Staged,
+    entries,
+    is_sparse,
+)
 from fastgd.kernels.rule import (
     CENTERED,
     FLAT_TAIL,
@@ -57,8 +69,8 @@ def _column(X: Rows, method: MiniBatch, k: int) -> Any:
     """The k-th listed column."""
 
 
-_list_columns.register(Dense, Staged)(lambda X, batch, method: X.width)
-_column.register(Dense, Staged)(lambda X, method, k: k)
+_list_columns.register(Dense, Narrow, Columns, Staged)(lambda X, batch, method: X.width)
+_column.register(Dense, Narrow, Columns, Staged)(lambda X, method, k: k)
 _column.register(Sparse)(lambda X, method, k: np.uintp(method.columns[k]))
 
 

@@ -5,14 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgd.kernels.arrays import Array, Floats, Indices
-from fastgd.kernels.gradient import fetch, multiply
 from fastgd.kernels.jit import generic, inline, kernel
 from fastgd.kernels.lanes import outer, totals
 from fastgd.kernels.losses import Loss, curvature
+from fastgd.kernels.products import fetch, multiply
 from fastgd.kernels.rows import (
     Columns,
     Data,
     Dense,
+    Narrow,
     Scratch,
     Span,
     Sparse,
@@ -61,7 +62,7 @@ def _request(X: object, first: int, count: int) -> None:
     """Prefetch ``count`` consecutive rows, where they lie together."""
 
 
-@_request.register(Dense)
+@_request.register(Dense, Narrow)
 def _request_dense(X: Dense, first: int, count: int) -> None:
     for place in range(
         first * X.stride, first * X.stride + count * X.width, 64 // X.values.itemsize
@@ -178,12 +179,11 @@ def _add_sparse(
 @kernel
 def moments(
     data: Data,
+    origin: Floats,
+    at: Curvature | None,
     order: Indices,
     start: int,
     stop: int,
-    center: Floats,
-    y0: Floats,
-    at: Curvature | None,
     scratch: Scratch,
     out: Floats,
 ) -> None:
@@ -193,20 +193,10 @@ def moments(
     """
     for first in range(start, stop, scratch.rows):
         span = Span(order, first, min(scratch.rows, stop - first))
-        fetch(data.X, span, center, scratch)
+        left = fetch(data.X, span, origin, scratch)[1]
         gather_weights(data.weights, span, scratch.weights)
-        _bend(at, data, span, center, scratch)
-        _add_tile(data.X, data, span, y0, scratch, out)
-
-
-@kernel
-def to_covariance(products: Floats, weight: float, mean: Floats) -> None:
-    """Turn a lower triangle of summed products into the whole covariance matrix, in place."""
-    for top in range(0, mean.size, 16):  # in squares, to keep the mirrored writes in cache
-        for left in range(0, top + 1, 16):
-            for i in range(top, min(top + 16, mean.size)):
-                for j in range(left, min(left + 16, i + 1)):
-                    products[i, j] = products[j, i] = products[i, j] / weight - mean[i] * mean[j]
+        _bend(at, data, span, left, scratch)
+        _add_tile(data.X, data, span, origin[data.X.width :], scratch, out)
 
 
 @generic
@@ -243,12 +233,12 @@ def _largest_sparse(X: Sparse, span: Span, center: Floats, gain: Floats, scratch
 @kernel
 def longest_row(
     X: Staged | Sparse,
-    order: Indices,
-    start: int,
-    stop: int,
     center: Floats,
     gain: Floats,
     empty: float,
+    order: Indices,
+    start: int,
+    stop: int,
     scratch: Scratch,
     out: Floats,
 ) -> None:

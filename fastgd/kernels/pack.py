@@ -6,21 +6,27 @@ import numpy as np
 
 from fastgd.kernels.arrays import Array, Floats, Indices
 from fastgd.kernels.jit import generic, inline, kernel
-from fastgd.kernels.lanes import deinterleave, transpose
+from fastgd.kernels.lanes import transpose
 from fastgd.kernels.memory import peek, pointer_to
 from fastgd.kernels.rows import (
     Columns,
     Dense,
+    Narrow,
     Scratch,
     Span,
     Sparse,
     Staged,
     Terms,
+    centered,
     entries,
+    first_four,
     locate,
+    locate_short,
+    request,
     row_at,
+    short_columns,
 )
-from fastgd.kernels.simd import LANES, load, load_first, plus, prefetch, read, steps, store
+from fastgd.kernels.simd import LANES, load, load_first, prefetch, read, steps, store
 
 # A chunk's kind is its type's place here, plus SWAPPED if its bytes are in the other order.
 KINDS = ("f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1")
@@ -32,42 +38,23 @@ def _pack(X: Dense | Sparse | Columns, span: Span, center: Floats, scratch: Scra
     """Write x - center. The last vector of each column is filled up with finite numbers."""
 
 
-@inline
-def _pack_short(X: Dense, span: Span, center: Floats, scratch: Scratch) -> None:
-    """Whole vectors of rows of up to four values that lie end to end."""
-    tile, pitch, middle = scratch.tile, scratch.pitch, read(center, 0, 4)
+@_pack.register(Narrow)
+def _pack_narrow(X: Narrow, span: Span, center: Floats, scratch: Scratch) -> None:
+    ahead, middle = locate_short(X, span, scratch.offsets), first_four(center, X.width)
     for k in range(0, span.count, LANES):
-        first = (span.start + k) * X.width
-        if X.width == 1:
-            prefetch(X.values, first + 512)
-            store(tile, k, load_first(X.values, first, LANES) - middle[0])
-            continue
-        prefetch(X.values, steps(first + 1024, LANES * X.width // 4, 4))
-        if X.width == 2:
-            two = deinterleave(load_first(X.values, steps(first, LANES, 2), LANES))
-            store(tile, steps(k, pitch, 2), two - read(center, 0, 2))
-        elif X.width == 3:
-            three = deinterleave(load_first(X.values, steps(first, LANES, 3), LANES))
-            store(tile, steps(k, pitch, 3), three - read(center, 0, 3))
-        else:
-            four = deinterleave(load_first(X.values, steps(first, LANES, 4), LANES))
-            store(tile, steps(k, pitch, 4), four - middle)
+        columns = short_columns(X, span, k, ahead, scratch.offsets)
+        store(scratch.tile, steps(k, scratch.pitch, 4), columns - middle)
 
 
 @_pack.register(Dense)
 def _pack_dense(X: Dense, span: Span, center: Floats, scratch: Scratch) -> None:
-    if X.stride == X.width <= 4 and span.order.size == 0 and span.count % LANES == 0:
-        _pack_short(X, span, center, scratch)
-        return
     ahead = locate(X, span, scratch.offsets)
     for k in range(0, span.count, LANES):
-        rows, later = read(scratch.offsets, k, LANES), read(scratch.offsets, k + ahead, LANES)
-        pace = 1 if ahead else LANES
-        if not ahead:  # as in ``request``
-            later = steps(rows[0] + LANES * X.width + 6144 // X.values.itemsize, LANES, LANES)
+        rows = read(scratch.offsets, k, LANES)
         for j in range(0, X.width, LANES):
-            prefetch(X.values, plus(later, pace * j))
-            x = load_first(X.values, plus(rows, j), X.width - j) - load(center, j)
+            request(X, scratch.offsets, k + 4, ahead, j, j)
+            request(X, scratch.offsets, k + LANES, ahead, j, j)
+            x = centered(X, rows, j, X.width - j, center)
             store(scratch.tile, steps(j * scratch.pitch + k, scratch.pitch, LANES), transpose(x))
 
 
@@ -153,9 +140,14 @@ def _find_chunk(X: Columns, j: int, row: int) -> int:
     return int(low)
 
 
-@_pack.register(Columns)
-def _pack_columns(X: Columns, span: Span, center: Floats, scratch: Scratch) -> None:
-    k = 0
+@inline
+def gather_columns(X: Columns, span: Span, center: Floats, scratch: Scratch) -> None:
+    """Copy each column, less its centre, to the tile; and list in ``offsets`` where it starts.
+
+    With an empty centre, a column that already is a run of the tile's type is only listed.
+    """
+    tile, k = scratch.tile, 0
+    own_kind = 1 if tile.itemsize == 4 else 0
     while k < span.count:
         # Consecutive rows are copied together, one column after another.
         first = np.int64(row_at(span.order, span.start + k))
@@ -164,15 +156,25 @@ def _pack_columns(X: Columns, span: Span, center: Floats, scratch: Scratch) -> N
             run += 1
         later = np.int64(row_at(span.order, span.start + k + run)) - first
         for j in range(X.width):
-            done = 0
+            done, middle = 0, center[j] if center.size else 0.0
+            scratch.offsets[j] = np.int64(tile.ctypes.data) + j * scratch.pitch * tile.itemsize
             while done < run:
                 row = first + done
                 start, stop, base, stride, kind = read(X.chunks, 5 * _find_chunk(X, j, row), 5)
                 count = min(run - done, stop - row)
                 address, place = base + (row - start) * stride, j * scratch.pitch + k + done
-                _convert(address, stride, kind, count, later, center[j], scratch.tile, place)
+                plain = kind == own_kind and stride == tile.itemsize and address % stride == 0
+                if plain and count == span.count and center.size == 0:
+                    scratch.offsets[j] = address
+                else:
+                    _convert(address, stride, kind, count, later, middle, tile, place)
                 done += count
         k += run
+
+
+@_pack.register(Columns)
+def _pack_columns(X: Columns, span: Span, center: Floats, scratch: Scratch) -> None:
+    gather_columns(X, span, center, scratch)
     for j in range(X.width):
         for k in range(span.count, span.count + -span.count % LANES):
             scratch.tile[j * scratch.pitch + k] = 0.0
@@ -213,7 +215,7 @@ def pack(X: Staged, span: Span, center: Floats, scratch: Scratch) -> None:
 
 @kernel
 def unpack(
-    X: Staged, order: Indices, start: int, stop: int, center: Floats, scratch: Scratch, out: Floats
+    X: Staged, center: Floats, order: Indices, start: int, stop: int, scratch: Scratch, out: Floats
 ) -> None:
     """Write positions ``start`` to ``stop`` as the rows of ``out``, which is padded both ways."""
     stride = out.shape[1]

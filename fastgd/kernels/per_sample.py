@@ -15,6 +15,7 @@ from fastgd.kernels.lanes import add_rows, firsts, pairs, totals
 from fastgd.kernels.losses import Loss, clip, is_squared
 from fastgd.kernels.rows import (
     Dense,
+    Narrow,
     Scratch,
     Span,
     Sparse,
@@ -105,7 +106,7 @@ def step_rows(
     """
 
 
-@step_rows.register(Dense)
+@step_rows.register(Dense, Narrow)
 def _step_dense(
     X: Dense,
     span: Span,

@@ -1,8 +1,8 @@
 """The layouts that kernels read, and the walk over a range of their rows, one tile at a time.
 
-Rows that lie side by side in memory (``Dense``, ``Sparse``) are read in place. Anything else is
-``Staged``: each tile is first packed into a small column-major buffer, as centred float64. That one
-step serves Fortran order, data frames, integers, polynomial terms and very narrow rows.
+Gradients and predictions read ``Dense`` rows, ``Sparse`` rows and ``Columns`` where they lie.
+Products of columns need them ``Staged``: each tile is first packed, centred, into a small
+column-major buffer. Polynomial terms are made there too.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -11,10 +11,22 @@ import numpy as np
 
 from fastgd.kernels.arrays import Array, Floats, Indices
 from fastgd.kernels.jit import generic, inline
-from fastgd.kernels.simd import LANES, Vector, load, load_first, plus, prefetch, read, steps, store
+from fastgd.kernels.lanes import deinterleave, read_lanes
+from fastgd.kernels.simd import (
+    LANES,
+    Vector,
+    load_first,
+    plus,
+    prefetch,
+    prefetch_four,
+    read,
+    steps,
+    store,
+)
 
 IN_ORDER: Indices = np.empty(0, np.int64)  # the order that stands for 0, 1, 2, ...
 AHEAD = 32  # the most rows between asking for a row and using it
+_LEAD = 6144  # the bytes between asking and using, when memory is read in order
 
 
 class Dense(NamedTuple):
@@ -23,6 +35,10 @@ class Dense(NamedTuple):
     values: Array
     stride: int
     width: int
+
+
+class Narrow(Dense):
+    """Up to four columns. A row would leave most of a vector idle, so each lane takes a row."""
 
 
 class Sparse(NamedTuple):
@@ -40,6 +56,7 @@ class Columns(NamedTuple):
 
     chunks: Indices  # a row for each chunk: its first row, last row + 1, address, stride, kind
     first: Indices  # each column's first chunk
+    kind: int  # of every chunk, or -1 if they differ
     width: int
 
 
@@ -60,7 +77,7 @@ class Staged(NamedTuple):
     width: int
 
 
-Rows: TypeAlias = Dense | Sparse | Staged
+Rows: TypeAlias = Dense | Sparse | Columns | Staged
 
 
 class Data(NamedTuple):
@@ -85,7 +102,7 @@ class Scratch(NamedTuple):
     rows: int
     pitch: int
     tile: Array  # column j starts at j * pitch
-    offsets: Indices
+    offsets: Indices  # where each row or column of a tile starts
     targets: Floats
     weights: Floats
     residuals: Floats
@@ -99,7 +116,7 @@ def row_at(order: Indices, position: int) -> Any:
 
 @inline
 def locate(X: Dense, span: Span, offsets: Indices) -> int:
-    """List where a span's rows start, and then later ones, so that rows can go in fours or eights.
+    """List where a span's rows start, and then later ones, so that rows can go in fours or vectors.
 
     Return how far down the list the rows to prefetch are; or 0 if the rows lie end to end.
     """
@@ -108,13 +125,19 @@ def locate(X: Dense, span: Span, offsets: Indices) -> int:
     else:
         ahead = max(4, min(AHEAD, 1024 // X.width))
     if span.order.size:
-        for k in range(span.count + LANES + ahead):
+        for k in range(span.count + 2 * LANES + ahead):
             offsets[k] = np.int64(row_at(span.order, span.start + k)) * X.stride
     else:
         last = X.values.size - X.width
-        for k in range(span.count + LANES + ahead):
+        for k in range(span.count + 2 * LANES + ahead):
             offsets[k] = min((span.start + k) * X.stride, last)
     return ahead
+
+
+@inline
+def request_from(X: Dense, place: int) -> None:
+    """Prefetch four vectors, some way beyond a place."""
+    prefetch_four(X.values, place + _LEAD // X.values.itemsize)
 
 
 @inline
@@ -125,8 +148,7 @@ def request(X: Dense, offsets: Indices, k: int, ahead: int, first: int, last: in
     third faster than four interleaved streams.
     """
     if ahead == 0:
-        place = read(offsets, k, 1)[0] + 4 * (X.width + first) + 6144 // X.values.itemsize
-        prefetch(X.values, steps(place, LANES, 4))
+        request_from(X, read(offsets, k, 1)[0] + 4 * (X.width + first))
     else:
         starts = read(offsets, k + ahead, 4)
         prefetch(X.values, plus(starts, first))
@@ -138,15 +160,45 @@ def request(X: Dense, offsets: Indices, k: int, ahead: int, first: int, last: in
 def request_more(X: Dense, offsets: Indices, k: int, ahead: int, j: int) -> None:
     """Keep memory busy during a second look at long rows, by starting on the next request early."""
     if ahead == 0:
-        place = read(offsets, k, 1)[0] + 8 * X.width + 2 * j + 6144 // X.values.itemsize
-        prefetch(X.values, steps(place, LANES, 4))
+        request_from(X, read(offsets, k, 1)[0] + 8 * X.width + 2 * j)
 
 
 @inline
 def centered(X: Dense, starts: Any, j: int, count: int, center: Floats) -> Vector:
     """``count`` columns from j on, of some rows. An empty centre stands for zeros."""
     x = load_first(X.values, plus(starts, j), count)
-    return x - load(center, j) if center.size else x
+    return x - load_first(center, j, count) if center.size else x
+
+
+@inline
+def locate_short(X: Dense, span: Span, offsets: Indices) -> int:
+    """``locate`` for ``short_columns``; or -1 if whole vectors of rows lie end to end."""
+    if X.stride == X.width and span.order.size == 0 and span.count % LANES == 0:
+        return -1
+    return locate(X, span, offsets)
+
+
+@inline
+def short_columns(X: Dense, span: Span, k: int, ahead: int, offsets: Indices) -> Vector:
+    """The first four columns, or zeros for them, of a vector of rows from k on."""
+    if ahead >= 0:
+        prefetch(X.values, read(offsets, k + ahead, LANES))
+        return deinterleave(load_first(X.values, read(offsets, k, LANES), X.width))
+    first = (span.start + k) * X.width
+    request_from(X, first)
+    if X.width == 1:
+        return deinterleave(load_first(X.values, first, LANES))
+    if X.width == 2:
+        return deinterleave(load_first(X.values, steps(first, LANES, 2), LANES))
+    if X.width == 3:
+        return deinterleave(load_first(X.values, steps(first, LANES, 3), LANES))
+    return deinterleave(load_first(X.values, steps(first, LANES, 4), LANES))
+
+
+@inline
+def first_four(values: Floats, count: int) -> Any:
+    """Up to four values as a tuple, filled up with zeros."""
+    return read_lanes(load_first(values, 0, count)) if values.size else (0.0, 0.0, 0.0, 0.0)
 
 
 @inline
@@ -156,11 +208,17 @@ def gather(values: Array, stride: int, column: int, span: Span, out: Floats) -> 
         for k in range(0, span.count, LANES):
             prefetch(values, span.start + k + 512)
             store(out, k, load_first(values, span.start + k, span.count - k))
-        return
-    for k in range(span.count):
-        prefetch(values, np.int64(row_at(span.order, span.start + k + 2 * AHEAD)) * stride)
-        row = np.int64(row_at(span.order, span.start + k))
-        out[np.uintp(k)] = values[np.uintp(row * stride + column)]
+    elif span.order.size == 0:
+        for k in range(0, span.count, LANES):
+            place = (span.start + k) * stride + column
+            prefetch(values, place + span.count * stride + column * (LANES - 1))
+            for i in range(min(LANES, span.count - k)):
+                out[np.uintp(k + i)] = values[np.uintp(place + i * stride)]
+    else:
+        for k in range(span.count):
+            prefetch(values, np.int64(row_at(span.order, span.start + k + 2 * AHEAD)) * stride)
+            row = np.int64(row_at(span.order, span.start + k))
+            out[np.uintp(k)] = values[np.uintp(row * stride + column)]
 
 
 @inline
@@ -206,4 +264,4 @@ def is_sparse(X: Rows) -> Any:
 
 
 is_sparse.register(Sparse)(lambda X: True)
-is_sparse.register(Dense, Staged)(lambda X: False)
+is_sparse.register(Dense, Narrow, Columns, Staged)(lambda X: False)

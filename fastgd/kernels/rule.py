@@ -12,9 +12,9 @@ import numpy as np
 
 from fastgd.kernels.arrays import Floats
 from fastgd.kernels.jit import inline
-from fastgd.kernels.lanes import totals
+from fastgd.kernels.lanes import dot, totals
 from fastgd.kernels.losses import SQUARED, Loss
-from fastgd.kernels.simd import LANES, load, load_first, zeros
+from fastgd.kernels.simd import LANES, load, zeros
 
 
 class Rule(NamedTuple):
@@ -66,15 +66,6 @@ INVERSE = 2  # of the scale after it
 TAIL = 3  # the weight in TOTAL of a change to v
 FLAT_TAIL = 4  # the same for the intercept, which does not decay
 PLAN_ROWS = 5
-
-
-@inline
-def dot(a: Floats, b: Floats, count: int) -> float:
-    """The product of the first ``count`` values of two padded vectors."""
-    sums = zeros(1, a)
-    for j in range(0, count, LANES):
-        sums += load_first(a, j, count - j) * load(b, j)
-    return float(totals(sums)[0])
 
 
 @inline

@@ -36,7 +36,7 @@ def _work(data: Data, order: Indices, team: Team, part: int, scratch: Scratch) -
     first, last = count * part // parts, count * (part + 1) // parts
     span = Span(order, team.board[START] + first, last - first)
     add_gradient(
-        data, span, team.center, team.theta, team.loss, scratch, team.parts[part : part + 1]
+        data, span, team.center, team.theta, team.loss, True, scratch, team.parts[part : part + 1]
     )
 
 

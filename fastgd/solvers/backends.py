@@ -11,7 +11,7 @@ from fastgd.data.moments import MAX_MOMENT_WIDTH, Moments
 from fastgd.data.table import Table, product_work
 from fastgd.data.workspace import CALL_WORK, pad
 from fastgd.kernels.arrays import Floats, aligned, padded
-from fastgd.kernels.epochs import moment_epochs
+from fastgd.kernels.covariance import moment_epochs
 from fastgd.kernels.gradient import SUM_UZ
 from fastgd.kernels.jit import cached
 from fastgd.kernels.losses import SQUARED
@@ -133,8 +133,8 @@ def on_reference(table: Table, recipe: Recipe, backend: str) -> tuple[Advance, i
     layout = table.features.matrix.layout
     if isinstance(layout, Sparse):
         raise ValueError(f'Sparse X needs backend="numba", but backend is "{backend}".')
-    X: Any = np.asarray(table.features.matrix.arrays[0])
-    if X.shape != (m, d):
+    X: Any = table.features.matrix.whole
+    if X is None:
         X = table.features.take(IN_ORDER, 0, m)
     X, root = np.require(X, np.float64, ["C", "A"]), np.sqrt(recipe.scaling.gain)
     y: Any = np.require(table.y[:, 0], np.float64, ["C", "A"])

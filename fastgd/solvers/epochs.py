@@ -77,7 +77,7 @@ class Run:
 
 def costs_at(table: Table, center: Floats, thetas: Floats) -> Floats:
     """J at each row of ``thetas``, in one pass."""
-    sums = table.gradient(center, thetas, [SQUARED] * len(thetas))
+    sums = table.gradient(center, thetas, [SQUARED] * len(thetas), slopes=False)
     return 0.5 * sums[:, table.width + SUM_UZ] / table.weight
 
 

@@ -19,7 +19,9 @@ AIM = 0.5 * PROMISE  # the optimum itself is known only roughly
 
 def mean_losses(source: Table | Blocks, weight: float, model: Model, losses: list[Loss]) -> Floats:
     """Each target's weighted mean loss, in one pass."""
-    means = source.in_basis(model.basis).gradient(model.center, model.thetas, losses) / weight
+    means = (
+        source.in_basis(model.basis).gradient(model.center, model.thetas, losses, False) / weight
+    )
     rows = zip(model.thetas, losses, means, strict=True)
     return np.array([Objective().from_sums(*row).value for row in rows])
 

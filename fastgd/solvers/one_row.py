@@ -40,7 +40,7 @@ class RowFeeder:
             learner.running,
             learner.states[0],
         )
-        X = table.features.in_place
+        X = table.features.by_row
         assert X is not None
         scaled = settings.guarded or settings.passive
         scaling = Scaling(running[CENTER], running[GAIN]) if scaled else None

@@ -32,7 +32,7 @@ def polished(table: Table, model: Model, metric: Metric) -> Floats:
             return powers
     terms = (model.basis or Basis.plain(d, 1, False, False)).terms()
     plain = table.in_basis(None).copy_rows(0, m)
-    X = np.array(plain.features.matrix.arrays[0], order="C")
+    X = np.array(plain.features.matrix.whole, order="C")
     weights = (plain.weights if plain.weights.size else np.ones(m)).copy()
     work, before = np.empty((2, d, 2)), np.inf
     for theta, y in zip(powers, np.array(plain.y.T, np.float64, order="C"), strict=True):

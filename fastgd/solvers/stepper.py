@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastgd.data.features import BLOCK_VALUES
+from fastgd.data.features import BLOCK_VALUES, left_to_center
 from fastgd.data.order import copied, in_order, is_on_disk, shuffled
-from fastgd.data.table import Table, left_to_center
-from fastgd.data.workspace import CALL_WORK, make_scratch, pad, pad_center, tile_rows
+from fastgd.data.table import Table
+from fastgd.data.workspace import CALL_WORK, center_for, make_scratch, pad, tile_rows
 from fastgd.kernels import team
 from fastgd.kernels.arrays import Floats, Indices, aligned, padded
 from fastgd.kernels.epochs import PerSample, Sequential, stochastic_epochs
@@ -36,8 +36,8 @@ class Stepper:
         self.table, self.scaling, self.sequential = table, scaling, sequential
         self.batch_size = min(batch_size, table.n_rows)
         features = table.features
-        scattered = features.in_place is None or is_on_disk(table)
-        if isinstance(features.in_place, Sparse) and scaling is not None:
+        scattered = features.by_row is None or is_on_disk(table)
+        if isinstance(features.by_row, Sparse) and scaling is not None:
             scattered = table.sparse_rows is None
         small = self.batch_size == 1 or self.batch_size * table.width <= 8 * BLOCK_VALUES
         self.copies = scattered and small and not sequential
@@ -79,13 +79,11 @@ class Stepper:
     ) -> None:
         """One call of ``kernels.epochs.stochastic_epochs``."""
         size, d = self.batch_size, table.width
-        X = table.features.fastest if self.scaling is None else table.fastest
+        X = table.features.rows if self.scaling is None else table.fastest
         one_row = size == 1 and not rule.momentum and not table.features.matrix.duplicates
         if self.sequential:
             X = table.features.staged
             rule = rule._replace(longest=max(1, tile_rows(X) // size))
-        elif one_row and not isinstance(X, Sparse):
-            X = table.features.in_place or X
         rule = rule._replace(longest=min(rule.longest, -((start - stop) // size)))
         scaling = None
         if self.scaling is not None:
@@ -93,7 +91,7 @@ class Stepper:
             center = self.scaling.center if left is None else left
             scaling = Scaling(pad(center, d), pad(self.scaling.gain, d))
         data, plan = table.data(X, target), aligned(PLAN_ROWS, padded(rule.longest + 4))
-        center = pad_center(X, np.zeros(d)) if scaling is None else scaling.center
+        center = center_for(X, np.zeros(d)) if scaling is None else scaling.center
         arguments = data, orders, start, stop, rule, scaling, plan, state
         if self.sequential or one_row:
             method = Sequential(size, center) if self.sequential else PerSample()

@@ -169,14 +169,17 @@ BAD_X = {
         "X, column 'c1', row 7 is NaN or missing",
     ),
     "text cell": (lambda X: with_cell(X, "1.5"), "X, column 1, row 7 holds '1.5'"),
-    "text": (lambda X: frame(X).astype({"c2": str}), "X, column 'c2' has the type String"),
+    "text": (
+        lambda X: frame(X).astype({"c2": str}),
+        "X, column 'c2' has the type (str|object)|holds .* not a real",
+    ),
     "category": (
         lambda X: frame(X).astype({"c2": "category"}),
-        "X, column 'c2' has the type Categorical",
+        "X, column 'c2' has the type category",
     ),
     "dates": (
         lambda X: frame(X).assign(c0=pd.Timestamp(0)),
-        "X, column 'c0' has the type Datetime",
+        "X, column 'c0' has the type datetime",
     ),
     "complex": (lambda X: X + 1j, "Complex data not supported"),
     "short": (lambda X: X[1:], "X has 999 rows, but y has 1000"),

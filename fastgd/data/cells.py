@@ -1,0 +1,74 @@
+"""The values in the user's data: which are numbers, and what to say of those that are not."""
+
+from typing import Any
+
+import numpy as np
+
+from fastgd.kernels.arrays import Array, Floats
+from fastgd.kernels.pack import KINDS, SWAPPED
+
+LARGEST = 1e150  # squares, and sums of many squares, must not overflow
+CODES = {np.dtype(kind).newbyteorder(): code + SWAPPED for code, kind in enumerate(KINDS)}
+CODES |= {np.dtype(kind): code for code, kind in enumerate(KINDS)}
+
+
+def place(name: str, row: int, column: Any = None) -> str:
+    """Name a cell in a message."""
+    return f"{name}, row {row}" if column is None else f"{name}, column {column!r}, row {row}"
+
+
+def as_numbers(values: Any, name: str, label: Any = None) -> Array:
+    """An array of a type that kernels read, or an error that says what it holds."""
+    if type(values) is np.ndarray and values.dtype in CODES:
+        return values
+    if np.ma.is_masked(values):
+        row, *column = np.argwhere(np.ma.getmaskarray(values))[0].tolist()
+        raise ValueError(f"{place(name, row, *column)} is masked. Drop or fill masked cells first.")
+    where = name if label is None else f"{name}, column {label!r}"
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{where} is not a rectangular table of numbers: {error}") from error
+    kind = array.dtype.kind
+    if kind == "b":
+        return array.view(np.uint8)
+    if array.dtype in CODES:
+        return array
+    if kind == "c":
+        raise ValueError(f"Complex data not supported: {where} holds complex numbers.")
+    if kind not in "fO":
+        what = {"M": "dates", "m": "durations", "V": "records"}.get(kind, "text")
+        raise ValueError(f"{where} holds {what} ({array.dtype}). Convert it to numbers first.")
+    if kind == "O":
+        for index, cell in np.ndenumerate(array):
+            if isinstance(cell, str | bytes | complex) or hasattr(cell, "timetuple"):
+                cell_name = place(name, *(*index, label)[:2]) if index else name
+                raise ValueError(f"{cell_name} holds {cell!r}, which is not a real number.")
+    try:
+        return array.astype(np.float32 if array.itemsize == 2 else np.float64)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{where} holds something that is not a number: {error}") from error
+
+
+def all_finite(values: Array) -> bool:
+    """``isfinite(values).all()``, in half the time for the few values that it is asked about."""
+    return np.count_nonzero(np.isfinite(values)) == values.size
+
+
+def check_finite(values: Floats, name: str, first_row: int = 0, labels: Any = None) -> None:
+    """Raise for the first cell that is not a usable number."""
+    usable = np.abs(values) <= np.float64(LARGEST)
+    if not usable.all():
+        row, *column = np.argwhere(~usable)[0].tolist()
+        value = values[row, *column]
+        label = labels[column[0]] if labels is not None else column[0] if column else None
+        raise ValueError(f"{place(name, first_row + row, label)} {describe(value)}")
+
+
+def describe(value: float) -> str:
+    """Say what is wrong with an unusable value."""
+    if np.isnan(value):
+        return "is NaN or missing. Drop or fill such cells first."
+    if np.isinf(value):
+        return f"is infinity ({value}). Drop or replace such cells first."
+    return f"is {value:.3g}, too large: its square would overflow. Rescale the column."
