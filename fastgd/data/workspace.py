@@ -22,12 +22,12 @@ def tile_rows(X: Rows, products: bool = False) -> int:
     if isinstance(X, Sparse):
         return 32
     if isinstance(X, Dense):
-        return 512 if X.width <= 64 else 64 if X.width <= 512 else 32
+        return max(32, min(512, 2**15 // X.width) // 32 * 32)
     wanted = 256  # long enough to repay adding up each product's lanes
     if not products and isinstance(X.source if isinstance(X, Staged) else X, Columns):
         # Separate columns are separate streams from memory, and each needs a long run to be quick.
         copied = isinstance(X, Staged) or X.kind not in (0, 1)
-        wanted = max(64 if copied else 256, min(512, 2**16 // X.width))
+        wanted = min(max(2**16 // X.width, 64 if copied else 256), 512 if copied else 2048)
     return max(16, min(wanted, _TILE_VALUES // X.width) // 32 * 32)
 
 

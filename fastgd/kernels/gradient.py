@@ -11,7 +11,7 @@ from fastgd.kernels.arrays import Floats, Indices
 from fastgd.kernels.jit import generic, inline, kernel
 from fastgd.kernels.lanes import add_rows, totals
 from fastgd.kernels.losses import Loss, derive, is_squared
-from fastgd.kernels.products import column_values, fetch, multiply, row_products
+from fastgd.kernels.products import Walk, column_values, fetch, multiply, row_products
 from fastgd.kernels.rows import (
     Columns,
     Data,
@@ -28,8 +28,8 @@ from fastgd.kernels.rows import (
     first_four,
     gather,
     gather_weights,
-    request,
     short_columns,
+    upcoming,
 )
 from fastgd.kernels.simd import (
     LANES,
@@ -38,6 +38,8 @@ from fastgd.kernels.simd import (
     equals,
     load,
     load_first,
+    plus,
+    prefetch,
     read,
     store,
     zeros,
@@ -100,21 +102,34 @@ def _derive_tile(X: Rows, span: Span, at: _At, scratch: Scratch) -> Any:
     return sums
 
 
-@_add_tile.register(Dense)
-def _add_dense(X: Dense, span: Span, at: _At, scratch: Scratch, out: Floats) -> Any:
+@inline
+def _add_rows(X: Dense, count: int, at: _At, walk: Walk, scratch: Scratch, out: Floats) -> Any:
     # Adding each vector of rows back at once keeps arithmetic and waiting for memory evenly mixed.
     sums, last, offsets = _no_sums(out), (X.width - 1) // LANES * LANES, scratch.offsets
-    for k in range(0, span.count, LANES):
-        products, ending = row_products(X, k, at.center, at.theta, at.ahead, at.slopes, offsets)
-        derivatives, sums = _derive(products, k, span.count, at, scratch, sums)
-        if at.slopes:
-            store(scratch.residuals, k, derivatives)
-            rows, u = read(offsets, k, LANES), read(scratch.residuals, k, LANES)
-            store(out, last, add_rows(load(out, last), ending * u))
-            for j in range(0, last, LANES):
-                request(X, offsets, k + LANES, at.ahead, j, j)
-                store(out, j, add_rows(load(out, j), centered(X, rows, j, LANES, at.center) * u))
+    for k in range(0, count, LANES):
+        products, ending = row_products(X, k, at.center, at.theta, walk, offsets)
+        derivatives, sums = _derive(products, k, count, at, scratch, sums)
+        store(scratch.residuals, k, derivatives)
+        rows, u = read(offsets, k, LANES), read(scratch.residuals, k, LANES)
+        _, later, pace = upcoming(X, offsets, k, walk.ahead, True)
+        store(out, last, add_rows(load(out, last), ending * u))
+        for j in range(0, last, LANES):
+            prefetch(X.values, plus(later, pace * j))
+            x = centered(X, rows, j, LANES, at.center, walk.shifted)
+            store(out, j, add_rows(load(out, j), x * u))
+        prefetch(X.values, plus(later, pace * last))
     return sums
+
+
+@_add_tile.register(Dense)
+def _add_dense(X: Dense, span: Span, at: _At, scratch: Scratch, out: Floats) -> Any:
+    if not at.slopes:
+        return _derive_tile(X, span, at, scratch)
+    if at.ahead:
+        return _add_rows(X, span.count, at, Walk(at.ahead, at.center.size > 0, True), scratch, out)
+    if at.center.size:
+        return _add_rows(X, span.count, at, Walk(0, True, True), scratch, out)
+    return _add_rows(X, span.count, at, Walk(0, False, True), scratch, out)
 
 
 @inline
@@ -144,7 +159,7 @@ def _add_columns(X: Columns | Staged, span: Span, at: _At, scratch: Scratch, out
         starts = listed[0], listed[min(1, count - 1)], listed[min(2, count - 1)], listed[count - 1]
         middle, slopes = first_four(at.center[j:], count), zeros(4, out)
         for k in range(0, span.count, LANES):
-            x = column_values(starts, k, span.count, middle, scratch)
+            x = column_values(starts, k, span.count, at.ahead, scratch) - middle
             slopes += x * load(scratch.residuals, k)
         _add_totals(slopes, count, out[j:])
     return sums

@@ -1,10 +1,17 @@
-"""Two things that Numba's arrays cannot say: reading by address, and atomic counters."""
+"""What Numba's arrays cannot say: constant sizes, reading by address, and atomic counters."""
 
 from typing import Any
 
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+
+@intrinsic
+def itemsize(typing: Any, array: Any) -> Any:
+    """The bytes in a value, as a constant. With ``array.itemsize``, loops really would divide."""
+    size = array.dtype.bitwidth // 8
+    return types.int64(array), lambda context, *_: context.get_constant(types.int64, size)
 
 
 @intrinsic

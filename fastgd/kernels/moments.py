@@ -8,6 +8,7 @@ from fastgd.kernels.arrays import Array, Floats, Indices
 from fastgd.kernels.jit import generic, inline, kernel
 from fastgd.kernels.lanes import outer, totals
 from fastgd.kernels.losses import Loss, curvature
+from fastgd.kernels.memory import itemsize
 from fastgd.kernels.products import fetch, multiply
 from fastgd.kernels.rows import (
     Columns,
@@ -65,7 +66,7 @@ def _request(X: object, first: int, count: int) -> None:
 @_request.register(Dense, Narrow)
 def _request_dense(X: Dense, first: int, count: int) -> None:
     for place in range(
-        first * X.stride, first * X.stride + count * X.width, 64 // X.values.itemsize
+        first * X.stride, first * X.stride + count * X.width, 64 // itemsize(X.values)
     ):
         prefetch(X.values, place)
 
@@ -76,7 +77,7 @@ _request.register(Sparse, Columns)(lambda X, first, count: None)
 @inline
 def _add_products(X: Staged, span: Span, tile: Array, pitch: int, size: int, gram: Floats) -> None:
     """Add the lower triangle of tile @ tile.T to ``gram``."""
-    lanes = 8 * LANES // tile.itemsize
+    lanes = 8 * LANES // itemsize(tile)
     # Memory would idle through all this arithmetic, so the next tile is asked for bit by bit.
     asked, share = 0, span.count * 8 * _ACROSS // (size * size) + 1
     for panel in range(0, size, _PANEL):
@@ -99,7 +100,7 @@ def _add_squares(count: int, tile: Array, pitch: int, size: int, out: Floats) ->
     """Add the last row of tile @ tile.T to ``out[0]``, and its diagonal to ``out[1]``."""
     for i in range(0, size, 4):
         sums = squares = zeros(4, tile)
-        for k in range(0, count, 8 * LANES // tile.itemsize):
+        for k in range(0, count, 8 * LANES // itemsize(tile)):
             x = load(tile, steps(i * pitch + k, pitch, 4))
             sums += x * load(tile, (size - 1) * pitch + k)
             squares += x * x
@@ -134,7 +135,7 @@ def _add_staged(
         for k in range(end):
             root[k] = np.sqrt(root[k])
         for j in range(size - 1):
-            for k in range(0, end, 8 * LANES // tile.itemsize):
+            for k in range(0, end, 8 * LANES // itemsize(tile)):
                 store(tile, j * pitch + k, load(tile, j * pitch + k) * load(root, k))
     if len(out) == 2:
         _add_squares(span.count, tile, pitch, size, out)

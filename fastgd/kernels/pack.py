@@ -7,7 +7,7 @@ import numpy as np
 from fastgd.kernels.arrays import Array, Floats, Indices
 from fastgd.kernels.jit import generic, inline, kernel
 from fastgd.kernels.lanes import transpose
-from fastgd.kernels.memory import peek, pointer_to
+from fastgd.kernels.memory import itemsize, peek, pointer_to
 from fastgd.kernels.rows import (
     Columns,
     Dense,
@@ -22,11 +22,11 @@ from fastgd.kernels.rows import (
     first_four,
     locate,
     locate_short,
-    request,
     row_at,
     short_columns,
+    upcoming,
 )
-from fastgd.kernels.simd import LANES, load, load_first, prefetch, read, steps, store
+from fastgd.kernels.simd import LANES, load, load_first, plus, prefetch, read, steps, store
 
 # A chunk's kind is its type's place here, plus SWAPPED if its bytes are in the other order.
 KINDS = ("f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1")
@@ -51,10 +51,11 @@ def _pack_dense(X: Dense, span: Span, center: Floats, scratch: Scratch) -> None:
     ahead = locate(X, span, scratch.offsets)
     for k in range(0, span.count, LANES):
         rows = read(scratch.offsets, k, LANES)
+        first, second, pace = upcoming(X, scratch.offsets, k, ahead, False)
         for j in range(0, X.width, LANES):
-            request(X, scratch.offsets, k + 4, ahead, j, j)
-            request(X, scratch.offsets, k + LANES, ahead, j, j)
-            x = centered(X, rows, j, X.width - j, center)
+            prefetch(X.values, plus(first, pace * j))
+            prefetch(X.values, plus(second, pace * j))
+            x = centered(X, rows, j, X.width - j, center, True)
             store(scratch.tile, steps(j * scratch.pitch + k, scratch.pitch, LANES), transpose(x))
 
 
@@ -147,7 +148,7 @@ def gather_columns(X: Columns, span: Span, center: Floats, scratch: Scratch) -> 
     With an empty centre, a column that already is a run of the tile's type is only listed.
     """
     tile, k = scratch.tile, 0
-    own_kind = 1 if tile.itemsize == 4 else 0
+    own_kind = 1 if itemsize(tile) == 4 else 0
     while k < span.count:
         # Consecutive rows are copied together, one column after another.
         first = np.int64(row_at(span.order, span.start + k))
@@ -157,13 +158,13 @@ def gather_columns(X: Columns, span: Span, center: Floats, scratch: Scratch) -> 
         later = np.int64(row_at(span.order, span.start + k + run)) - first
         for j in range(X.width):
             done, middle = 0, center[j] if center.size else 0.0
-            scratch.offsets[j] = np.int64(tile.ctypes.data) + j * scratch.pitch * tile.itemsize
+            scratch.offsets[j] = np.int64(tile.ctypes.data) + j * scratch.pitch * itemsize(tile)
             while done < run:
                 row = first + done
                 start, stop, base, stride, kind = read(X.chunks, 5 * _find_chunk(X, j, row), 5)
                 count = min(run - done, stop - row)
                 address, place = base + (row - start) * stride, j * scratch.pitch + k + done
-                plain = kind == own_kind and stride == tile.itemsize and address % stride == 0
+                plain = kind == own_kind and stride == itemsize(tile) and address % stride == 0
                 if plain and count == span.count and center.size == 0:
                     scratch.offsets[j] = address
                 else:

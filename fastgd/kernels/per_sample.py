@@ -22,8 +22,8 @@ from fastgd.kernels.rows import (
     entries,
     entry,
     locate,
-    request,
-    request_more,
+    request_ends,
+    upcoming_four,
 )
 from fastgd.kernels.rule import (
     CENTERED,
@@ -49,6 +49,7 @@ from fastgd.kernels.simd import (
     load,
     load_first,
     plus,
+    prefetch,
     read,
     store,
     zeros,
@@ -124,13 +125,15 @@ def _step_dense(
     for k in range(0, span.count, 4):
         starts = read(scratch.offsets, k, 4)
         dots, lengths, overlaps = zeros(4, v), zeros(4, v), zeros(6, v)
+        first, second, pace = upcoming_four(X, scratch.offsets, k, ahead, True)
         for j in range(0, last, LANES):
-            request(X, scratch.offsets, k, ahead, j, j)
+            prefetch(X.values, plus(first, pace * j))
             x, direction = _rows(X, starts, j, LANES, scaling)
             dots += x * load(v, j)
             lengths += direction * x
             overlaps += pairs(direction, x)
-        request(X, scratch.offsets, k, ahead, last, d - 1)
+        prefetch(X.values, plus(first, pace * last))
+        request_ends(X, scratch.offsets, k, ahead)
         x, ending = _rows(X, starts, last, d - last, scaling)
         dots, lengths, overlaps = (
             dots + x * load(v, last),
@@ -174,9 +177,10 @@ def _step_dense(
         for j in range(0, last, LANES):
             direction = _rows(X, starts, j, LANES, scaling)[1]
             store(v, j, add_rows(load(v, j), direction * a))
-            request_more(X, scratch.offsets, k, ahead, j)
+            prefetch(X.values, plus(second, pace * j))
             if averaging:
                 store(total, j, add_rows(load(total, j), direction * credit))
+        prefetch(X.values, plus(second, pace * last))
         met = scratch.residuals[np.uintp(k) :]
         met[0], met[1], met[2], met[3] = r0, r1, r2, r3
     v[d + INTERCEPT] = b

@@ -4,14 +4,14 @@ All arithmetic is float64, whatever the data holds. Sparse rows ignore the centr
 sparse, and their caller accounts for it. An empty centre stands for zeros, unless rows are staged.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastgd.kernels.arrays import Floats, Indices
 from fastgd.kernels.jit import generic, inline, kernel
 from fastgd.kernels.lanes import add_rows, fold
-from fastgd.kernels.memory import pointer_to
+from fastgd.kernels.memory import itemsize, pointer_to
 from fastgd.kernels.pack import gather_columns, pack
 from fastgd.kernels.rows import (
     Columns,
@@ -28,8 +28,9 @@ from fastgd.kernels.rows import (
     first_four,
     locate,
     locate_short,
-    request,
+    request_ends,
     short_columns,
+    upcoming,
 )
 from fastgd.kernels.simd import LANES, Vector, load, load_first, plus, prefetch, read, store, zeros
 
@@ -47,33 +48,55 @@ def multiply(X: Rows, span: Span, center: Floats, w: Floats, ahead: int, scratch
 fetch.register(Dense)(lambda X, span, center, scratch: (locate(X, span, scratch.offsets), center))
 
 
+class Walk(NamedTuple):
+    """How dense rows are read. Loops are written out again for its common values, as constants.
+
+    Left as variables they use up the registers, which costs a quarter of the speed on long rows.
+    """
+
+    ahead: int
+    shifted: bool  # whether there is a centre to subtract
+    twice: bool  # whether a second look at the rows takes over half of the prefetching
+
+
 @inline
 def row_products(
-    X: Dense, k: int, center: Floats, w: Floats, ahead: int, again: bool, offsets: Indices
+    X: Dense, k: int, center: Floats, w: Floats, walk: Walk, offsets: Indices
 ) -> tuple[Vector, Vector]:
-    """The products of a vector of rows from k on, and the last vector of each of those rows.
-
-    If the rows will be read ``again``, half of the prefetching is left for then.
-    """
-    rows, sums = read(offsets, k, LANES), zeros(LANES, w)
+    """The products of a vector of rows from k on, and the last vector of each of those rows."""
+    (ahead, shifted, twice), rows, sums = walk, read(offsets, k, LANES), zeros(LANES, w)
+    first, second, pace = upcoming(X, offsets, k, ahead, twice)
     last = (X.width - 1) // LANES * LANES  # the only vector that may be short
     for j in range(0, last, LANES):
-        request(X, offsets, k + 4, ahead, j, j)
-        if not again:
-            request(X, offsets, k + LANES, ahead, j, j)
-        sums += centered(X, rows, j, LANES, center) * load(w, j)
-    request(X, offsets, k + 4, ahead, last, X.width - 1)
-    request(X, offsets, k + LANES, ahead, last, X.width - 1)
-    ending = centered(X, rows, last, X.width - last, center)
+        prefetch(X.values, plus(first, pace * j))
+        if not twice:
+            prefetch(X.values, plus(second, pace * j))
+        sums += centered(X, rows, j, LANES, center, shifted) * load(w, j)
+    prefetch(X.values, plus(first, pace * last))
+    if not twice:
+        prefetch(X.values, plus(second, pace * last))
+    request_ends(X, offsets, k + LANES - 4, ahead)
+    request_ends(X, offsets, k + LANES, ahead)
+    ending = centered(X, rows, last, X.width - last, center, shifted)
     return fold(sums + ending * load_first(w, last, X.width - last)), ending
+
+
+@inline
+def _multiply_rows(
+    X: Dense, count: int, center: Floats, w: Floats, walk: Walk, scratch: Scratch
+) -> None:
+    for k in range(0, count, LANES):
+        store(scratch.residuals, k, row_products(X, k, center, w, walk, scratch.offsets)[0])
 
 
 @multiply.register(Dense)
 def _multiply_dense(
     X: Dense, span: Span, center: Floats, w: Floats, ahead: int, scratch: Scratch
 ) -> None:
-    for k in range(0, span.count, LANES):
-        store(scratch.residuals, k, row_products(X, k, center, w, ahead, False, scratch.offsets)[0])
+    if ahead == 0 and center.size == 0:
+        _multiply_rows(X, span.count, center, w, Walk(0, False, False), scratch)
+    else:
+        _multiply_rows(X, span.count, center, w, Walk(ahead, center.size > 0, False), scratch)
 
 
 @fetch.register(Narrow)
@@ -92,19 +115,17 @@ def _multiply_narrow(
 
 
 @inline
-def _list_columns(d: int, count: int, scratch: Scratch) -> None:
-    """Turn the columns' addresses into indices of memory, and follow them with the next span's."""
+def _list_columns(d: int, scratch: Scratch) -> None:
+    """Turn the columns' addresses into indices of memory."""
     for j in range(d):
-        scratch.offsets[j] //= scratch.tile.itemsize
-    for j in range(4):
-        scratch.offsets[d + j] = scratch.offsets[j] + count
+        scratch.offsets[j] //= itemsize(scratch.tile)
 
 
 @fetch.register(Columns)
 def _fetch_columns(X: Columns, span: Span, center: Floats, scratch: Scratch) -> Any:
     gather_columns(X, span, center[:0], scratch)
-    _list_columns(X.width, span.count, scratch)
-    return 4, center
+    _list_columns(X.width, scratch)
+    return span.count if X.width <= 1024 else 0, center  # the next span, if the cache can hold it
 
 
 @fetch.register(Staged)
@@ -112,14 +133,16 @@ def _fetch_staged(X: Staged, span: Span, center: Floats, scratch: Scratch) -> An
     pack(X, span, center, scratch)
     for j in range(X.width):
         scratch.offsets[j] = np.int64(scratch.tile[j * scratch.pitch :].ctypes.data)
-    _list_columns(X.width, span.count, scratch)
+    _list_columns(X.width, scratch)
     return 0, center[:0]
 
 
 @inline
-def column_values(starts: Any, k: int, count: int, middle: Any, scratch: Scratch) -> Vector:
-    """A vector of rows from k on, of listed columns, less their centres."""
-    return load_first(pointer_to(0, scratch.tile), plus(starts, k), count - k) - middle
+def column_values(starts: Any, k: int, count: int, ahead: int, scratch: Scratch) -> Vector:
+    """A vector of rows from k on, of listed columns."""
+    memory = pointer_to(0, scratch.tile)
+    prefetch(memory, plus(starts, k + ahead))
+    return load_first(memory, plus(starts, k), count - k)
 
 
 @multiply.register(Columns, Staged)
@@ -127,22 +150,19 @@ def _multiply_columns(
     X: Columns | Staged, span: Span, center: Floats, w: Floats, ahead: int, scratch: Scratch
 ) -> None:
     # Few columns at a time and far down each, since memory is slow to serve many short runs.
-    sums, memory, whole = scratch.residuals, pointer_to(0, scratch.tile), X.width - X.width % 4
+    sums, whole = scratch.residuals, X.width - X.width % 4
     for k in range(0, span.count, LANES):
         store(sums, k, zeros(1, sums))
     for j in range(0, whole, 4):
-        starts, later = read(scratch.offsets, j, 4), read(scratch.offsets, j + ahead, 4)
+        starts = read(scratch.offsets, j, 4)
         middle, four = first_four(center[j:], 4), read(w, j, 4)
         for k in range(0, span.count, LANES):
-            prefetch(memory, plus(later, k))
-            x = column_values(starts, k, span.count, middle, scratch)
+            x = column_values(starts, k, span.count, ahead, scratch) - middle
             store(sums, k, add_rows(load(sums, k), x * four))
     for j in range(whole, X.width):
-        start, following = read(scratch.offsets, j, 1), scratch.offsets[j + ahead]
-        one, weight = center[j] if center.size else 0.0, w[j]
+        start, one, weight = read(scratch.offsets, j, 1), center[j] if center.size else 0.0, w[j]
         for k in range(0, span.count, LANES):
-            prefetch(memory, following + k)
-            column = column_values(start, k, span.count, one, scratch)
+            column = column_values(start, k, span.count, ahead, scratch) - one
             store(sums, k, load(sums, k) + column * weight)
 
 

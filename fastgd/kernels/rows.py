@@ -12,13 +12,13 @@ import numpy as np
 from fastgd.kernels.arrays import Array, Floats, Indices
 from fastgd.kernels.jit import generic, inline
 from fastgd.kernels.lanes import deinterleave, read_lanes
+from fastgd.kernels.memory import itemsize
 from fastgd.kernels.simd import (
     LANES,
     Vector,
     load_first,
     plus,
     prefetch,
-    prefetch_four,
     read,
     steps,
     store,
@@ -134,40 +134,41 @@ def locate(X: Dense, span: Span, offsets: Indices) -> int:
     return ahead
 
 
-@inline
-def request_from(X: Dense, place: int) -> None:
-    """Prefetch four vectors, some way beyond a place."""
-    prefetch_four(X.values, place + _LEAD // X.values.itemsize)
+def _planner(rows: int) -> Any:
+    half = rows // 2
+
+    @inline
+    def plan(X: Dense, offsets: Indices, k: int, ahead: int, twice: bool) -> Any:
+        """Two tuples of places to prefetch after rows k on, and their pace for each column.
+
+        One tuple goes with each look at rows that are read ``twice``. Rows that lie end to end are
+        asked for in the order of their addresses, which memory serves a third faster.
+        """
+        if ahead:
+            later = k + ahead + rows - 4
+            return read(offsets, later, half), read(offsets, later + half, half), 1
+        place = read(offsets, k, 1)[0] + rows * X.width + _LEAD // itemsize(X.values)
+        first = steps(place, LANES, half)
+        return first, plus(first, half * (X.width if twice else LANES)), half if twice else rows
+
+    return plan
+
+
+upcoming, upcoming_four = _planner(LANES), _planner(4)
 
 
 @inline
-def request(X: Dense, offsets: Indices, k: int, ahead: int, first: int, last: int) -> None:
-    """Prefetch for columns ``first`` to ``last`` of the four rows from k on.
-
-    Rows that lie end to end are asked for in the order of their addresses, which memory serves a
-    third faster than four interleaved streams.
-    """
-    if ahead == 0:
-        request_from(X, read(offsets, k, 1)[0] + 4 * (X.width + first))
-    else:
-        starts = read(offsets, k + ahead, 4)
-        prefetch(X.values, plus(starts, first))
-        if last > first:
-            prefetch(X.values, plus(starts, last))
+def request_ends(X: Dense, offsets: Indices, k: int, ahead: int) -> None:
+    """Ask for the ends of four scattered rows, which may reach into one more cache line."""
+    if ahead and X.width > 1:
+        prefetch(X.values, plus(read(offsets, k + ahead, 4), X.width - 1))
 
 
 @inline
-def request_more(X: Dense, offsets: Indices, k: int, ahead: int, j: int) -> None:
-    """Keep memory busy during a second look at long rows, by starting on the next request early."""
-    if ahead == 0:
-        request_from(X, read(offsets, k, 1)[0] + 8 * X.width + 2 * j)
-
-
-@inline
-def centered(X: Dense, starts: Any, j: int, count: int, center: Floats) -> Vector:
-    """``count`` columns from j on, of some rows. An empty centre stands for zeros."""
+def centered(X: Dense, starts: Any, j: int, count: int, center: Floats, shifted: bool) -> Vector:
+    """``count`` columns from j on, of some rows, less the centre if they are to be ``shifted``."""
     x = load_first(X.values, plus(starts, j), count)
-    return x - load_first(center, j, count) if center.size else x
+    return x - load_first(center, j, count) if shifted else x
 
 
 @inline
@@ -185,7 +186,7 @@ def short_columns(X: Dense, span: Span, k: int, ahead: int, offsets: Indices) ->
         prefetch(X.values, read(offsets, k + ahead, LANES))
         return deinterleave(load_first(X.values, read(offsets, k, LANES), X.width))
     first = (span.start + k) * X.width
-    request_from(X, first)
+    prefetch(X.values, steps(first + _LEAD // itemsize(X.values), LANES, 4))
     if X.width == 1:
         return deinterleave(load_first(X.values, first, LANES))
     if X.width == 2:

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastgd.kernels.arrays import Indices
 from fastgd.kernels.jit import inline, kernel
+from fastgd.kernels.memory import itemsize
 from fastgd.kernels.rows import Dense
 
 _U = np.uint64
@@ -74,7 +75,7 @@ def shuffle_windows(starts: Indices, stops: Indices, key: int, rows: Indices, ou
 @kernel
 def preload(X: Dense, starts: Indices, stops: Indices) -> float:
     """Read one value from each cache line of some runs of rows. The sum keeps the reads alive."""
-    total, line = 0.0, 64 // X.values.itemsize
+    total, line = 0.0, 64 // itemsize(X.values)
     for run in range(starts.size):
         for place in range(starts[run] * X.stride, (stops[run] - 1) * X.stride + X.width, line):
             total += X.values[np.uintp(place)]

@@ -218,23 +218,16 @@ def store(typing: Any, array: Any, starts: Any, block: Any) -> Any:
     return types.none(array, starts, block), lower
 
 
-def _prefetcher(vectors: int) -> Any:
-    @intrinsic
-    def ask(typing: Any, array: Any, starts: Any) -> Any:
-        def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            for pointer in _pointers(context, builder, signature, values, None):
-                first = builder.bitcast(pointer, cgutils.voidptr_t)
-                for byte in range(0, vectors * LANES * array.dtype.bitwidth // 8, 64):
-                    line, rest = builder.gep(first, [_I64(byte)]), (_I32(0), _I32(3), _I32(1))
-                    _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, *rest)
+@intrinsic
+def prefetch(typing: Any, array: Any, starts: Any) -> Any:
+    """Ask for the cache line at each start. An index out of range is harmless."""
 
-        return types.none(array, starts), lower
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        for pointer in _pointers(context, builder, signature, values, None):
+            address = builder.bitcast(pointer, cgutils.voidptr_t)
+            _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
 
-    return ask
-
-
-# Ask the cache for one vector at each start, or for four. An index out of range is harmless.
-prefetch, prefetch_four = _prefetcher(1), _prefetcher(4)
+    return types.none(array, starts), lower
 
 
 @intrinsic(prefer_literal=True)
