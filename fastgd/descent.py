@@ -11,14 +11,11 @@ from fastgd.data import device
 from fastgd.data.cells import check_finite
 from fastgd.data.containers import as_matrix, as_values
 from fastgd.data.features import Features
-from fastgd.data.moments import Moments
 from fastgd.data.table import Table
 from fastgd.kernels.arrays import Floats
-from fastgd.kernels.blas import serial_blas
-from fastgd.kernels.rule import Scaling
 from fastgd.progress import progress_bar
-from fastgd.solvers import backends, rates
-from fastgd.solvers.epochs import DescentResult, DivergenceError, costs_at, drive
+from fastgd.solvers.classic import Request, descend
+from fastgd.solvers.epochs import DescentResult, Limits, costs_at
 
 Rate = float | Literal["auto"]
 Start = ArrayLike | Literal["random"] | None
@@ -239,12 +236,6 @@ def _start(theta0: Start, d: int, generator: Any) -> Floats:
     return starts[0]
 
 
-def _published(thetas: Floats, center: Floats) -> Floats:
-    """The solvers' thetas with the intercept first, for uncentred columns."""
-    w, intercept = thetas[..., :-1], thetas[..., -1:]
-    return np.concatenate([intercept - w @ center[:, None] if center.any() else intercept, w], -1)
-
-
 def _descend(
     X: Any,
     y: Any,
@@ -274,68 +265,20 @@ def _descend(
     parameters.check_flag("standardize", standardize)
     parameters.check_flag("record_path", record_path)
     parameters.check_n_jobs(n_jobs)
-    generator = parameters.as_generator(random_state)
+    parameters.check_seed(random_state)
     table = _read(X, y, n_jobs)
-    m, d = table.n_rows, table.width
-    size, sequential, theta = (
-        int(min(batch_size, m)),
-        update == "sequential",
-        _start(theta0, d, generator),
+    size = int(min(batch_size, table.n_rows))
+    shuffle, drawn = shuffle and size < table.n_rows, isinstance(theta0, str)
+    generator: Any = parameters.as_generator(random_state) if shuffle or drawn else None
+    theta = _start(theta0, table.width, generator)
+    request = Request(
+        rate=None if learning_rate == "auto" else float(learning_rate),
+        summed=reduction == "sum",
+        batch_size=size,
+        sequential=update == "sequential",
+        key=parameters.draw_key(generator) if shuffle else None,
+        standardize=bool(standardize),
+        backend=backend,
     )
-    tuned_batch = backend == "numba" and size == m
-    shortcut = tuned_batch and backends.prefers_moments(table, max_iter, sequential)
-    streaming = tuned_batch and not (shortcut or sequential)
-    if not (isinstance(table, Table) or shortcut or streaming):
-        raise ValueError('X is on a GPU, where only batch descent with backend="numba" runs.')
-    per_mean = m if reduction == "sum" else 1  # the sum rule is the mean rule at m times the rate
-
-    def survey() -> Moments:
-        return table.moments(diagonal=not shortcut and d > rates.EXACT_WIDTH)
-
-    with serial_blas(d if backend == "numba" else 0), np.errstate(over="ignore", invalid="ignore"):
-        moments = survey() if shortcut or standardize or learning_rate == "auto" else None
-        scaling = Scaling(np.zeros(d), np.ones(d))
-        if standardize:
-            assert moments is not None
-            scaling = rates.standardizing(moments)
-            theta[d] += theta[:d] @ scaling.center
-
-        def safe_rate() -> float:
-            return rates.stable_rate(table, moments or survey(), scaling, size) / per_mean
-
-        rate = safe_rate() if learning_rate == "auto" else float(learning_rate)
-        key = parameters.draw_key(generator) if shuffle and size < m else None
-        recipe = backends.Recipe(rate * per_mean, size, sequential, key, bool(standardize), scaling)
-        if backend != "numba":
-            advance, most = backends.on_reference(table, recipe, backend)
-        elif shortcut:
-            advance, most = backends.on_moments(table, moments or survey(), recipe)
-        elif streaming:
-            advance, most = backends.on_passes(table, recipe)
-        else:
-            advance, most = backends.on_steps(table, recipe)
-        with progress_bar(verbose, max_iter) as report:
-            run = drive(
-                advance,
-                table,
-                scaling.center,
-                theta,
-                max_iter=int(max_iter),
-                most=most,
-                tol=tol,
-                monotone=size == m,
-                stable=learning_rate == "auto",
-                record_path=record_path,
-                report=report,
-            )
-        path = None if run.path is None else _published(run.path, scaling.center)
-        theta = _published(run.theta, scaling.center) if path is None else path[-1].copy()
-        result = DescentResult(theta, run.costs, len(run.costs), run.converged, rate, path)
-        if run.diverged:
-            advice = "" if standardize else " If that is too slow, add standardize=True."
-            raise DivergenceError(
-                f"The descent diverged in epoch {result.n_iter}: learning_rate={rate:g} is too "
-                f"large for this data. learning_rate={safe_rate():.3g} works.{advice}",
-                result,
-            )
-    return result
+    with progress_bar(verbose, max_iter) as report:
+        return descend(table, theta, request, Limits(int(max_iter), tol, record_path), report)

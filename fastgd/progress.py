@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+Report = Callable[[float, float], None]
+
 
 @functools.cache
 def _bar_class() -> Any:
@@ -15,12 +17,13 @@ def _bar_class() -> Any:
     return type("Bar", (tqdm,), {"_lock": threading.RLock(), "monitor_interval": 0})
 
 
-@contextlib.contextmanager
-def progress_bar(verbose: bool | int, total: int) -> Iterator[Callable[[float, float], None]]:
+def progress_bar(verbose: bool | int, total: int) -> contextlib.AbstractContextManager[Report]:
     """Give a function of (epochs done, loss). Epochs may be fractions, within a long one."""
-    if not verbose:
-        yield lambda done, loss: None
-        return
+    return _shown(total) if verbose else contextlib.nullcontext(lambda done, loss: None)
+
+
+@contextlib.contextmanager
+def _shown(total: int) -> Iterator[Report]:
     layout = "epoch {n:.4g}/{total} |{bar}| {elapsed} gone, at most {remaining} left{postfix}"
     with _bar_class()(total=total, bar_format=layout, miniters=0) as bar:
 

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 from fastgd.data.moments import Moments
 from fastgd.data.polynomial import Basis
-from fastgd.data.source import Bend, View
+from fastgd.data.source import Bend, View, costs_on_cpu
 from fastgd.data.table import Table
 from fastgd.kernels.arrays import Floats
 from fastgd.kernels.losses import Loss
@@ -34,6 +34,7 @@ class Blocks(ABC):
     n_rows: int | None = None
     _basis: Basis | None = None
     _settled = False
+    costs = property(costs_on_cpu)
 
     @abstractmethod
     def total(self, function: Callable[[Table], T]) -> T:

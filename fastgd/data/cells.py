@@ -58,7 +58,7 @@ def all_finite(values: Array) -> bool:
 def check_finite(values: Floats, name: str, first_row: int = 0, labels: Any = None) -> None:
     """Raise for the first cell that is not a usable number."""
     usable = np.abs(values) <= np.float64(LARGEST)
-    if not usable.all():
+    if np.count_nonzero(usable) < usable.size:
         row, *column = np.argwhere(~usable)[0].tolist()
         value = values[row, *column]
         label = labels[column[0]] if labels is not None else column[0] if column else None

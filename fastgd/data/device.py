@@ -13,7 +13,7 @@ from fastgd.data.features import NO_ROWS
 from fastgd.data.launch import MOST_PRODUCT_COLUMNS, Gradient, get_cupy, sum_products
 from fastgd.data.moments import Moments, surveyed
 from fastgd.data.polynomial import Basis
-from fastgd.data.source import Bend, View
+from fastgd.data.source import Bend, Costs, View
 from fastgd.kernels.arrays import Floats
 from fastgd.kernels.gradient import SUM_UZ, SUMS
 from fastgd.kernels.losses import Loss, curvature
@@ -112,6 +112,13 @@ class DeviceTable:
         """Whether a kernel takes the moments in one read."""
         plain = self.basis is None and self.X.dtype.itemsize > 2
         return plain and self.width + self.n_targets < MOST_PRODUCT_COLUMNS
+
+    @property
+    def costs(self) -> Costs:
+        """As measured on an H100. No sample beats the one read of a narrow table."""
+        d = self.width
+        products = 10 + 4 * d + d * d / 65
+        return Costs(1 + d, products, np.inf if self.is_narrow else products, host=100)
 
     def in_basis(self, basis: Basis | None) -> Self:
         """The same rows, with polynomial terms in this basis."""

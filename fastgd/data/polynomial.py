@@ -8,7 +8,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -106,9 +106,10 @@ class Basis:
         return cls(degree, interaction_only, movable, np.zeros(n_features), np.ones(n_features))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Basis) and all(
-            map(np.array_equal, vars(self).values(), vars(other).values())
-        )
+        if self is other or not isinstance(other, Basis):
+            return self is other
+        names = (field.name for field in fields(self))
+        return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in names)
 
     @property
     def n_features(self) -> int:

@@ -26,6 +26,15 @@ class View(NamedTuple):
     combinations: Floats | None = None
 
 
+class Costs(NamedTuple):
+    """What a source's work costs, in dense values read from its own memory."""
+
+    read: float  # a row's gradient, for one target
+    products: float  # a row's moments
+    sampled: float  # the same for a row of a sample
+    host: float = 1.0  # a value's worth of work on the CPU
+
+
 class Source(Protocol):
     """Rows of terms x, targets y and weights, read a whole pass at a time."""
 
@@ -44,6 +53,10 @@ class Source(Protocol):
     @property
     def row_entries(self) -> float:
         """The values stored in a typical row."""
+
+    @property
+    def costs(self) -> Costs:
+        """What the choice of a strategy goes by."""
 
     @property
     def repeatable(self) -> bool:
@@ -69,3 +82,15 @@ class Source(Protocol):
 def is_mostly_empty(source: Source) -> bool:
     """Whether rows store so few values that working on those alone beats whole vectors."""
     return source.row_entries < 0.15 * source.width
+
+
+def product_work(entries: float, sparse: bool) -> float:
+    """The cost of one row's products, in dense values read."""
+    return entries * entries * (2.0 if sparse else 1 / 40)
+
+
+def costs_on_cpu(source: Source) -> Costs:
+    """The costs of the kernels. A sample's products are taken in float32."""
+    d, entries, sparse = source.width, source.row_entries, is_mostly_empty(source)
+    products = entries + product_work(entries if sparse else d, sparse)
+    return Costs(4 + entries * (8 if entries < d else 1), products, 0.6 * products)

@@ -19,14 +19,15 @@ from fastgd.data.containers import (
 from fastgd.data.features import BLOCK_VALUES, NO_ROWS, Features, left_to_center, uncentered
 from fastgd.data.moments import Moments, surveyed
 from fastgd.data.polynomial import Basis
-from fastgd.data.source import Bend, View, is_mostly_empty
+from fastgd.data.source import Bend, View, costs_on_cpu, is_mostly_empty, product_work
 from fastgd.data.views import viewed_moments
-from fastgd.data.workspace import Pass, center_for
-from fastgd.kernels import gradient, moments
+from fastgd.data.workspace import Pass, center_for, make_scratch
+from fastgd.kernels import exact, gradient, moments
 from fastgd.kernels.arrays import Array, Floats, Indices, padded
 from fastgd.kernels.covariance import FAR
 from fastgd.kernels.losses import Loss
 from fastgd.kernels.rows import IN_ORDER, Data, Rows, Sparse
+from fastgd.kernels.simd import LANES
 from fastgd.lazy import lazy
 
 
@@ -40,6 +41,7 @@ class Table:
     flat: bool = True  # whether the user's y was 1-D
     rows: Indices = field(default_factory=lambda: IN_ORDER)
     repeatable = True
+    costs = property(costs_on_cpu)
 
     @classmethod
     def read(
@@ -243,6 +245,16 @@ class Table:
             sums[:, :d] -= sums[:, d + gradient.SUM_U, None] * left
         return sums[:, : d + gradient.SUMS]
 
+    def exact_gradient(self, center: Floats, powers: Floats) -> Floats:
+        """The mean squared error's gradients, as ``kernels.exact`` takes them. For small tables."""
+        columns, d = self.in_basis(None).features, self.width
+        terms = (self.features.basis or Basis.plain(d, 1, False, False)).terms()
+        work, out = np.zeros((3, d * exact.PAIR)), np.zeros((len(powers), d + 1, exact.PAIR))
+        arguments = self.data(columns.staged), terms, np.array(center), powers, work
+        scratch = make_scratch(columns.staged, LANES)
+        exact.exact_gradient(*arguments, self.rows, 0, self.n_rows, scratch, out)
+        return out[..., 0] / self.weight
+
     def moments(
         self, *, diagonal: bool = False, bend: Bend | None = None, view: View | None = None
     ) -> Moments:
@@ -347,8 +359,3 @@ def _spread(total: int, count: int) -> Indices:
     places = (np.arange(count) + np.random.default_rng(0).random(count)) * (total / count)
     picks = np.minimum(places.astype(np.int64), total - 1)
     return picks[np.diff(picks, prepend=-1) > 0]
-
-
-def product_work(entries: float, sparse: bool) -> float:
-    """The cost of one row's products, in dense values read."""
-    return entries * entries * (2.0 if sparse else 1 / 40)

@@ -4,11 +4,9 @@ A fit works on its own objects and sets all of its attributes at the very end, s
 an interrupt leaves the estimator as it was.
 """
 
-import contextlib
 import copy
 import math
 import warnings
-from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -28,7 +26,6 @@ from fastgd.estimators import storage
 from fastgd.estimators.summary import Summary, summarize
 from fastgd.kernels.arrays import Floats
 from fastgd.kernels.losses import LOSSES, SQUARED
-from fastgd.progress import progress_bar
 from fastgd.solvers.factor import Factor
 from fastgd.solvers.judge import mean_losses
 from fastgd.solvers.model import Model
@@ -40,30 +37,6 @@ _FLOAT = np.dtype(np.float64)
 def _names(labels: list[Any] | None) -> list[str] | None:
     named = labels is not None and all(isinstance(label, str) for label in labels)
     return labels if named else None
-
-
-class Watcher:
-    """Passes a fit's progress to the progress bar and to scikit-learn's callbacks."""
-
-    def __init__(self, estimator: Any, context: Any, report: Any, data: dict[str, Any]) -> None:
-        self.estimator, self.context, self.report, self.data = estimator, context, report, data
-        self.done, self.loss, self.attributes = 0, math.nan, None
-        self.listening = bool(getattr(estimator, "_skl_callbacks", None))
-
-    def within_pass(self, share: float) -> None:
-        """Part of a pass over a stream is done."""
-        self.report(self.done + share, self.loss)
-
-    def after_pass(self, loss: float, attributes: Callable[[], dict[str, Any]]) -> bool:
-        """A pass is done. Return whether a callback asks to stop."""
-        self.done, self.loss = self.done + 1, loss
-        self.report(self.done, loss)
-        if not self.listening:
-            return False
-        task = self.context.subcontext(task_name="iteration")
-        task.call_on_fit_task_begin(estimator=self.estimator, **self.data)
-        arguments = {"estimator": self.estimator, "reconstruction_attributes": attributes}
-        return bool(task.call_on_fit_task_end(**arguments, **self.data))
 
 
 class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
@@ -122,7 +95,7 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
     def _basis(self, n_features: int, objective: Objective, movable: bool = True) -> Basis | None:
         if self.degree == 1:
             return None
-        movable &= objective.fit_intercept and not (objective.l1 or objective.l2)
+        movable &= objective.fit_intercept and not objective.penalized
         return Basis.plain(n_features, int(self.degree), bool(self.interaction_only), movable)
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> Any:
@@ -158,22 +131,6 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
         if n_targets != len(model.thetas):
             raise ValueError(f"y has {n_targets} targets, but the model has {len(model.thetas)}.")
 
-    @contextlib.contextmanager
-    def _watched(
-        self, X: Any = None, y: Any = None, sample_weight: Any = None
-    ) -> Iterator[Watcher]:
-        context = self._init_callback_context(max_subtasks=self.max_iter)
-        metadata = {} if sample_weight is None else {"sample_weight": sample_weight}
-        data, before = {"X": X, "y": y, "metadata": metadata}, self.__dict__
-        try:
-            context.call_on_fit_task_begin(estimator=self, **data)
-            with progress_bar(self.verbose, self.max_iter) as report:
-                yield Watcher(self, context, report, data)
-            context.call_on_fit_task_end(estimator=self, reconstruction_attributes={}, **data)
-        except BaseException:
-            self.__dict__ = before  # the last callback runs on the new model, and may yet fail
-            raise
-
     def _attributes(self, source: Any, model: Model, powers: Floats, flat: bool) -> dict[str, Any]:
         """The attributes that predictions need."""
         coef, intercept = powers[:, :-1].copy(), powers[:, -1].copy()
@@ -190,14 +147,15 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
 
     def _commit(self, attributes: dict[str, Any], *, anew: bool) -> None:
         """Set every fitted attribute in one step."""
-        kept = {name: old for name, old in vars(self).items() if not (anew and name.endswith("_"))}
-        if not anew:
-            attributes.pop("feature_names_in_", None)
+        kept = dict(vars(self))
+        (kept if anew else attributes).pop("feature_names_in_", None)  # all else is always set
         self.__dict__ = kept | attributes
 
     def _powers(self) -> Floats:
         """``coef_`` and ``intercept_`` as they now stand, a row for each target."""
-        coef = np.atleast_2d(self.coef_.toarray() if is_sparse(self.coef_) else self.coef_)
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)  # for its message
+        coef = np.array(self.coef_.toarray() if is_sparse(self.coef_) else self.coef_, ndmin=2)
         powers = np.empty((len(coef), coef.shape[1] + 1))
         powers[:, :-1], powers[:, -1] = coef, self.intercept_
         return powers
@@ -205,7 +163,7 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
     def _current(self) -> Model:
         """The fitted model, or the one that the user has since written into the attributes."""
         powers, model = self._powers(), getattr(self, "_model", None)
-        if model is not None and np.array_equal(powers, self._published):
+        if model is not None and powers.tobytes() == self._published.tobytes():
             return model
         basis = model and model.basis
         plain = basis and Basis.plain(basis.n_features, basis.degree, basis.interaction_only, False)
@@ -236,7 +194,6 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
                 fitted = X.dot(coef) + self.intercept_
                 if math.isfinite(fitted[0] if len(fitted) == 1 else fitted.sum()):
                     return fitted
-        check_is_fitted(self)
         model = self._current()
         flat = len(model.thetas) == 1 and (is_sparse(self.coef_) or np.ndim(self.coef_) == 1)
         if cluster.is_dask(X):
@@ -270,8 +227,7 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
         float
             1 for perfect predictions, 0 for those no better than the mean, NaN for a single row.
         """
-        check_is_fitted(self)
-        source, model = self._read(X, y, sample_weight), self._current()
+        model, source = self._current(), self._read(X, y, sample_weight)
         self._check_columns(X, source.n_features, source.labels)
         if source.n_targets != len(model.thetas):
             raise ValueError(
@@ -279,9 +235,9 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
             )
         spread = source.target_moments()
         errors = 2 * mean_losses(source, spread.weight, model, [SQUARED] * source.n_targets)
-        variance = spread.variance[spread.width :]
-        shares = np.divide(errors, variance, out=1.0 * (errors > 0), where=variance > 0)
-        return float(1.0 - shares.mean()) if spread.n_rows > 1 else math.nan
+        pairs = zip(errors.tolist(), spread.variance[spread.width :].tolist(), strict=True)
+        shares = [error / variance if variance > 0 else error > 0 for error, variance in pairs]
+        return 1.0 - sum(shares) / len(shares) if spread.n_rows > 1 else math.nan
 
     @property
     def term_names_(self) -> Any:
@@ -300,11 +256,11 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
             The terms and coefficients in the user's units, the rows used, the loss, the passes,
             why the fit stopped, and any constant or collinear terms.
         """
-        check_is_fitted(self)
+        powers = self._powers()
         constant, collinear = self._degenerate
         if (moments := self._moments) is not None and moments.covariance.ndim == 2:
             collinear = Factor(moments.covariance[: moments.width, : moments.width]).collinear
-        return summarize(self, self._powers(), self._loss, constant, collinear)
+        return summarize(self, powers, self._loss, constant, collinear)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")

@@ -12,7 +12,8 @@ from fastgd import parameters
 from fastgd.data.moments import MAX_MOMENT_WIDTH
 from fastgd.data.stream import ONE_SHOT, Stream, is_one_shot
 from fastgd.data.table import Table
-from fastgd.estimators.base import LinearModel, Watcher
+from fastgd.estimators.base import LinearModel
+from fastgd.estimators.watcher import Watcher, watched
 from fastgd.kernels.arrays import Floats
 from fastgd.kernels.blas import serial_blas
 from fastgd.solvers.objective import Objective
@@ -155,7 +156,7 @@ class GDRegressor(LinearModel):
         self
         """
         objective = self._objective()
-        with self._watched(X, y, sample_weight) as watcher:
+        with watched(self, X, y, sample_weight) as watcher:
             self._fit(self._read(X, y, sample_weight), objective, watcher)
         return self
 
@@ -177,7 +178,7 @@ class GDRegressor(LinearModel):
         objective = self._objective()
         if is_one_shot(chunks) and not objective.quadratic:
             raise ValueError(f"loss={self.loss!r} needs several passes over chunks. {ONE_SHOT}")
-        with self._watched() as watcher:
+        with watched(self) as watcher:
             self._fit(Stream(chunks, self.n_jobs, watcher.within_pass), objective, watcher)
         return self
 

@@ -9,16 +9,15 @@ import numpy as np
 from scipy import sparse
 from sklearn.callback import with_callbacks
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
 
 from fastgd import parameters
 from fastgd.data.blocks import Blocks
 from fastgd.data.polynomial import Basis
 from fastgd.data.stream import ONE_SHOT, Stream, is_one_shot
 from fastgd.data.table import Table
-from fastgd.estimators.base import Watcher
 from fastgd.estimators.sgd_inputs import fill_start, hold_out, read_validation
 from fastgd.estimators.sgd_parameters import SGDParameters
+from fastgd.estimators.watcher import Watcher, watched
 from fastgd.kernels.blas import serial_blas
 from fastgd.kernels.rule import CLOCK, STEPS
 from fastgd.solvers.judge import PROMISE
@@ -141,7 +140,7 @@ class SGDRegressor(SGDParameters):
         self
         """
         settings = self._settings()
-        with self._watched(X, y, sample_weight) as watcher:
+        with watched(self, X, y, sample_weight) as watcher:
             source = self._read(X, y, sample_weight)
             if not isinstance(source, Table | Blocks):
                 raise ValueError("X is on a GPU, which SGDRegressor cannot use. GDRegressor can.")
@@ -167,7 +166,7 @@ class SGDRegressor(SGDParameters):
         settings = self._settings()
         if is_one_shot(chunks) and self.max_iter > 1:
             raise ValueError(f"Unless max_iter=1, chunks is read in several passes. {ONE_SHOT}")
-        with self._watched() as watcher:
+        with watched(self) as watcher:
             source = Stream(chunks, self.n_jobs, watcher.within_pass)
             self._fit(None, source, settings, watcher, (X_val, y_val))
         return self
@@ -252,7 +251,6 @@ class SGDRegressor(SGDParameters):
         -------
         self
         """
-        check_is_fitted(self)
         self.coef_ = sparse.csr_matrix(self._powers()[:, :-1])
         return self
 
@@ -263,7 +261,6 @@ class SGDRegressor(SGDParameters):
         -------
         self
         """
-        check_is_fitted(self)
         coef = self._powers()[:, :-1].copy()
         self.coef_ = coef[0] if len(coef) == 1 else coef
         return self

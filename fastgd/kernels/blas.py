@@ -72,11 +72,13 @@ if hasattr(os, "register_at_fork"):
 
 
 @contextlib.contextmanager
-def serial_blas(width: int) -> Iterator[None]:
-    """Limit BLAS while working on matrices of this width. It starts no threads for narrow ones."""
-    with contextlib.ExitStack() as stack:
-        if width >= 60:
-            stack.enter_context(_keeper)
-            if (mkl := _libraries().select(internal_api="mkl")).lib_controllers:
-                stack.enter_context(mkl.limit(limits=1))  # whose limit is for each thread
+def _limited() -> Iterator[None]:
+    with _keeper, contextlib.ExitStack() as stack:
+        if (mkl := _libraries().select(internal_api="mkl")).lib_controllers:
+            stack.enter_context(mkl.limit(limits=1))  # whose limit is for each thread
         yield
+
+
+def serial_blas(width: int) -> contextlib.AbstractContextManager[None]:
+    """Limit BLAS while working on matrices of this width. It starts no threads for narrow ones."""
+    return _limited() if width >= 60 else contextlib.nullcontext()

@@ -6,6 +6,7 @@ from fastgd.kernels.arrays import Floats
 from fastgd.kernels.gradient import SUM_U, SUM_UZ
 from fastgd.kernels.jit import kernel
 from fastgd.kernels.lanes import dot
+from fastgd.kernels.simd import at_least
 
 FAR = 1e4  # a squared mean this many variances from the origin costs four digits
 
@@ -99,9 +100,8 @@ def moment_epochs(
         for j in range(d):
             spread[j] = dot(covariance[j], e, d)
         level = e[d] + dot(mean, e, d)
-        path[epoch, d + 1] = (
-            floor + dot(slope, e, d + 1) + 0.5 * (dot(spread, e, d) + level * level)
-        )
+        cost = floor + dot(slope, e, d + 1) + 0.5 * (dot(spread, e, d) + level * level)
+        path[epoch, d + 1] = at_least(cost, 0.0)
         move = -rates[d] * (slope[d] + level)
         theta[d] += move
         if sequential:

@@ -113,6 +113,14 @@ def equals(a: Any, b: Any) -> Any:
     return 1.0 * (a == b)
 
 
+def rounded_product(a: Any, b: Any) -> Any:
+    """``a * b`` on Blocks, never fused with a sum."""
+
+
+def product_error(a: Any, b: Any) -> Any:
+    """What ``rounded_product`` loses, exactly."""
+
+
 def emit_add(builder: Any, a: Any, b: Any) -> Any:
     """A sum that may fuse with a product."""
     return builder.fadd(a, b, flags=["contract"])
@@ -130,6 +138,11 @@ _elementwise(operator.sub, lambda b, x, y: b.fsub(x, y, flags=["contract"]))
 _elementwise(at_least, lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), y, x), scalars=True)
 _elementwise(at_most, lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), y, x), scalars=True)
 _elementwise(equals, lambda b, x, y: b.uitofp(b.fcmp_ordered("==", x, y), x.type), scalars=True)
+_elementwise(rounded_product, lambda b, x, y: b.fmul(x, y))
+_elementwise(
+    product_error,
+    lambda b, x, y: _call(b, f"llvm.fma.v{LANES}f64", x.type, x, y, b.fneg(b.fmul(x, y))),
+)
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:

@@ -1,16 +1,16 @@
 """The four ways to run the functions' epochs: tuned, literal, pure Python and NumPy."""
 
 import functools
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastgd.data import order
 from fastgd.data.moments import MAX_MOMENT_WIDTH, Moments
-from fastgd.data.table import Table, product_work
+from fastgd.data.source import product_work
+from fastgd.data.table import Table
 from fastgd.data.workspace import CALL_WORK, pad
-from fastgd.kernels.arrays import Floats, aligned, padded
+from fastgd.kernels.arrays import Floats
 from fastgd.kernels.covariance import moment_epochs
 from fastgd.kernels.gradient import SUM_UZ
 from fastgd.kernels.jit import cached
@@ -18,14 +18,13 @@ from fastgd.kernels.losses import SQUARED
 from fastgd.kernels.rows import IN_ORDER, Sparse
 from fastgd.kernels.rule import WEIGHTS, Rule, Scaling
 from fastgd.reference import loops, vectorized
-from fastgd.solvers.epochs import Advance
+from fastgd.solvers.epochs import Epochs
 from fastgd.solvers.stepper import Stepper, new_state
 
 _PATH_VALUES = 2**18  # of the thetas that one call reports
 
 
-@dataclass(frozen=True)
-class Recipe:
+class Recipe(NamedTuple):
     """The update rule. ``scaling`` is the identity unless ``standardize``."""
 
     rate: float  # of the mean rule
@@ -34,6 +33,11 @@ class Recipe:
     key: int | None  # of the first epoch's permutation, if rows are shuffled
     standardize: bool
     scaling: Scaling
+
+    @property
+    def rates(self) -> Floats:
+        """The rate of each coefficient, and then of the intercept."""
+        return self.rate * np.concatenate([self.scaling.gain, [1.0]])
 
 
 def prefers_moments(table: Table, max_iter: int, sequential: bool) -> bool:
@@ -51,50 +55,45 @@ def _most(table: Table, epoch_work: float) -> int:
     return int(max(1, min(CALL_WORK // epoch_work, _PATH_VALUES // table.width)))
 
 
-def on_moments(table: Table, moments: Moments, recipe: Recipe) -> tuple[Advance, int]:
+def on_moments(table: Table, moments: Moments, recipe: Recipe) -> Epochs:
     """Batch epochs that read the rows once, or once more whenever the cost falls by far."""
-    d, (center, gain) = table.width, recipe.scaling
-    covariance, mean = pad(moments.covariance[:d, :d], d), pad(moments.mean_from(center), d)
-    rates, work = recipe.rate * np.append(gain, 1.0), aligned(2, padded(d + 1))
+    d, center = table.width, recipe.scaling.center
+    covariance, mean = pad(moments.covariance[:d, :d], d), moments.mean_from(center)
+    rates, work = recipe.rates, np.empty((2, d + 1))
     # The cost is expanded about an anchor: at first the best constant, where the moments give it.
-    anchor = np.append(np.zeros(d), moments.mean[d])
-    miss = (anchor[d] - moments.origin[d]) - moments.offset[d]
-    slope = pad(np.append(mean[:d] * miss - moments.covariance[d, :d], miss), d + 1)
-    floor, least = 0.5 * (moments.variance[d] + miss * miss), 1e-30 * moments.variance[d]
+    anchor = np.zeros(d + 1)
+    anchor[d] = moments.mean[d]
+    sums, least = moments.gradient(center, anchor[None])[0], 1e-30 * moments.variance[d]
 
     def advance(start: Floats, first: int, count: int) -> Floats:
-        nonlocal floor
         rows, done = np.empty((count, d + 2)), 0
         while True:
-            theta = (rows[done - 1, :-1] if done else start).copy()
-            arguments = anchor, slope, floor, rates, recipe.sequential, theta, work, rows[done:]
+            theta, floor = (rows[done - 1, :-1] if done else start).copy(), 0.5 * sums[d + SUM_UZ]
+            arguments = anchor, sums, floor, rates, recipe.sequential, theta, work, rows[done:]
             moment_epochs(covariance, mean, *arguments)
             # A cost far below the anchor's is the difference of much larger numbers.
             lost = rows[done:, -1] < 1e-5 * floor
-            if floor <= least or not lost.any():
-                np.maximum(rows[:, -1], 0.0, out=rows[:, -1])
+            if floor <= least or not np.count_nonzero(lost):
                 return rows
             done += int(lost.argmax())
             anchor[:] = rows[done - 1, :-1] if done else start
-            sums = table.gradient(center, anchor[None], [SQUARED])[0] / table.weight
-            slope[: d + 1], floor = sums[: d + 1], 0.5 * sums[d + SUM_UZ]
+            sums[:] = table.gradient(center, anchor[None], [SQUARED])[0] / table.weight
 
-    return advance, _most(table, d * d)
+    return Epochs(advance, _most(table, d * d))
 
 
-def on_passes(table: Table, recipe: Recipe) -> tuple[Advance, int]:
+def on_passes(table: Table, recipe: Recipe) -> Epochs:
     """Simultaneous batch epochs, each one pass over the rows."""
-    d, (center, gain) = table.width, recipe.scaling
-    rates = recipe.rate * np.append(gain, 1.0)
+    d, center, rates = table.width, recipe.scaling.center, recipe.rates
 
     def advance(theta: Floats, first: int, count: int) -> Floats:
         sums = table.gradient(center, theta[None], [SQUARED])[0] / table.weight
-        return np.append(theta - rates * sums[: d + 1], 0.5 * sums[d + SUM_UZ])[None]
+        return np.concatenate([theta - rates * sums[: d + 1], [0.5 * sums[d + SUM_UZ]]])[None]
 
-    return advance, 1
+    return Epochs(advance, 1)
 
 
-def on_steps(table: Table, recipe: Recipe) -> tuple[Advance, int]:
+def on_steps(table: Table, recipe: Recipe) -> Epochs:
     """Stochastic and mini-batch epochs."""
     m, d, key = table.n_rows, table.width, recipe.key
     scaling = recipe.scaling if recipe.standardize else None
@@ -117,7 +116,7 @@ def on_steps(table: Table, recipe: Recipe) -> tuple[Advance, int]:
         rows[:, -1] /= m
         return rows
 
-    return advance, _most(table, m * (table.features.row_work + 64)) if whole else 1
+    return Epochs(advance, _most(table, m * (table.features.row_work + 64)) if whole else 1)
 
 
 @functools.cache
@@ -127,7 +126,7 @@ def _compiled(loop: Any) -> Any:
     return cached(numba.njit(nogil=True, fastmath={"reassoc", "contract", "nsz"}, _nrt=False)(loop))
 
 
-def on_reference(table: Table, recipe: Recipe, backend: str) -> tuple[Advance, int]:
+def on_reference(table: Table, recipe: Recipe, backend: str) -> Epochs:
     """Epochs of a reference implementation, on a plain float64 matrix."""
     m, d, size = table.n_rows, table.width, min(recipe.batch_size, table.n_rows)
     layout = table.features.matrix.layout
@@ -160,4 +159,4 @@ def on_reference(table: Table, recipe: Recipe, backend: str) -> tuple[Advance, i
         rows[:, :-1] = np.roll(rows[:, :-1] * units, -1, axis=1)
         return rows
 
-    return advance, _most(table, m * (d + 4) * (4 if backend == "literal" else 256))
+    return Epochs(advance, _most(table, m * (d + 4) * (4 if backend == "literal" else 256)))

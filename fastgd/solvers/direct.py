@@ -1,39 +1,58 @@
 """Least squares without descent: the steps that need no pass beyond the one for their matrix."""
 
+import math
+
 import numpy as np
 
 from fastgd.data.table import Table
-from fastgd.solvers.accelerated import Track
 from fastgd.solvers.factor import Factor
 from fastgd.solvers.metrics import Metric
+from fastgd.solvers.objective import Point
+from fastgd.solvers.track import Track
 
 
-def from_moments(track: Track, metric: Metric, tol: float, final: bool) -> bool:
+def from_moments(tracks: list[Track], metric: Metric, tol: float, final: bool) -> bool:
     """Move to the minimum of the metric's moments. Return whether it needs no checking.
 
     If this is ``final`` and no pass can follow, it is accepted unless shown to be short of ``tol``.
     """
     objective, moments, center = metric.objective, metric.moments, metric.center
-    d, theta = moments.width, track.theta
-    if not objective.l1:  # a start only helps to find the zeros
-        theta = np.append(np.zeros(d), moments.mean[d + track.target] * objective.fit_intercept)
-    point = objective.from_moments(theta, moments, center, track.target)
-    for _ in range(2 if theta[:d].any() else 1):  # a far start leaves its rounding in one step
-        step, fall = metric.newton(point)
-        point = objective.from_moments(point.theta + step, moments, center, track.target)
-    track.theta, track.value, track.scale = point.theta, point.value, np.sqrt(point.pull)
+    d, falls = moments.width, (0.0,) * len(tracks)
+    if objective.l1:  # a start helps to find the zeros, but leaves its rounding in the first step
+        thetas = np.array([track.theta for track in tracks])
+        for _ in range(2 if np.count_nonzero(thetas[:, :d]) else 1):
+            points = objective.from_moments(thetas, moments, center)
+            steps, falls = zip(*map(metric.newton, points), strict=True)
+            thetas += steps
+    else:
+        thetas = np.zeros((len(tracks), d + 1))
+        thetas[:, d] = moments.mean[d:] if objective.fit_intercept else 0.0
+        gradients = moments.gradient(center, thetas)[:, : d + 1]
+        thetas -= metric.solve(objective.completed(thetas, gradients))
+    points = objective.from_moments(thetas, moments, center)
+    sound = [_accept(*end, metric, tol, final) for end in zip(tracks, points, falls, strict=True)]
+    return all(sound)
 
+
+def _accept(
+    track: Track, point: Point, fall: float, metric: Metric, tol: float, final: bool
+) -> bool:
+    track.theta, track.value, track.scale = point.theta, point.value, math.sqrt(point.pull)
     # The moments are good to about 1e-15, and the model's error follows from that.
-    terms = point.theta[:d] * track.spread[:d]
-    square = float(terms @ terms + moments.variance[d + track.target])
-    active = np.flatnonzero(terms) if terms.any() else np.zeros(1, int)
-    factor = Factor(metric.hessian[np.ix_(active, active)]) if objective.l1 else metric.factor
-    track.gap = np.inf if fall == np.inf else 1e-30 * d * square / factor.smallest
+    d = metric.moments.width
+    terms = (point.theta * track.spread)[:d]
+    square = float(terms.dot(terms) + metric.moments.variance[d + track.target])
+    if metric.objective.l1:
+        active = terms.nonzero()[0] if np.count_nonzero(terms) else np.zeros(1, int)
+        factor = Factor(metric.hessian[active[:, None], active])
+    else:
+        factor = metric.factor
+    track.gap = math.inf if fall == math.inf else 1e-30 * d * square / factor.smallest
     if not final:
         regular = factor.smallest > 1e-7 and not factor.null.size
         return regular and point.value >= 1e-9 * square and track.gap <= tol * point.value
-    if metric.is_blind(point, np.sqrt(square)):
-        track.gap = np.inf
+    if metric.is_blind(point, math.sqrt(square)):
+        track.gap = math.inf
     return track.gap <= tol * point.value + 1e-15 * square
 
 

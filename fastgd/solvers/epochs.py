@@ -4,8 +4,10 @@ A back end only has to run some epochs and report theta and the cost for each. T
 epochs in growing batches, so that a small problem is not dominated by calls from Python.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +15,7 @@ from fastgd.data.table import Table
 from fastgd.kernels.arrays import Floats
 from fastgd.kernels.gradient import SUM_UZ
 from fastgd.kernels.losses import SQUARED
-
-# (theta, first epoch, count) -> a row for each epoch: theta after it, then the cost that it met.
-# Here theta has its intercept last, and refers to centred columns if the run standardises.
-Advance = Callable[[Floats, int, int], Floats]
+from fastgd.progress import Report
 
 BLOW_UP = 100.0  # stochastic costs wander; this many times the cost of doing nothing is no wander
 
@@ -64,8 +63,26 @@ class DivergenceError(ValueError):
         self.result = result
 
 
-@dataclass(frozen=True)
-class Run:
+class Epochs(NamedTuple):
+    """What a back end supplies.
+
+    ``advance(theta, first epoch, count)`` returns a row for each epoch: theta after it, then the
+    cost that it met. Its theta has the intercept last, for centred columns if the run standardises.
+    """
+
+    advance: Callable[[Floats, int, int], Floats]
+    most: int  # epochs to a call
+
+
+class Limits(NamedTuple):
+    """When to stop, and what to keep."""
+
+    max_iter: int
+    tol: float | None
+    record_path: bool
+
+
+class Run(NamedTuple):
     """How far a run got."""
 
     theta: Floats
@@ -78,57 +95,54 @@ class Run:
 def costs_at(table: Table, center: Floats, thetas: Floats) -> Floats:
     """J at each row of ``thetas``, in one pass."""
     sums = table.gradient(center, thetas, [SQUARED] * len(thetas), slopes=False)
-    return 0.5 * sums[:, table.width + SUM_UZ] / table.weight
+    return sums[:, table.width + SUM_UZ] * (0.5 / table.weight)
 
 
-class _Watch:
+class Watch:
     """Decides whether costs show divergence. A sample raises suspicion; a full pass confirms it."""
 
     def __init__(self, table: Table, center: Floats, start: Floats, monotone: bool) -> None:
-        self.table, self.center, self.monotone = table, center, monotone
-        self.idle = np.stack([start, np.zeros_like(start)])
-        self.sample = table.spread(256)
-        self.scale = float(costs_at(self.sample, center, self.idle).max())
-        self.best = np.inf
+        self.table, self.center, self.start, self.monotone = table, center, start, monotone
+        self.sample, self.best = table.spread(256), math.inf
+        self.scale = 0.0  # the cost of the start or of zeros, whichever is larger, once measured
+
+    def _measure(self, theta: Floats) -> float:
+        """Measure the scale on the sample, and return the cost of theta there."""
+        thetas = np.array([self.start, 0.0 * self.start, theta])
+        *idle, cost = costs_at(self.sample, self.center, thetas).tolist()
+        self.scale = max(idle)
+        return float(cost)
 
     def first_bad(self, costs: Floats) -> int | None:
+        """The first of these epochs' costs that shows divergence."""
+        floor: Floats | float = 0.0
+        share = BLOW_UP
         if self.monotone:
             # Full-batch descent never raises the cost unless the rate is beyond the stable bound.
-            best = np.minimum.accumulate(np.append(self.best, costs))
-            self.best = best[-1]
-            limit = best[:-1] * (1 + 1e-6) + 1e-20 * self.scale
-        else:
-            if self.sample is not self.table and not costs.max() <= BLOW_UP * self.scale:
-                self.sample = self.table
-                self.scale = float(costs_at(self.table, self.center, self.idle).max())
-            limit = np.full(len(costs), BLOW_UP * self.scale)
-        bad = ~((costs <= limit) & np.isfinite(costs))
-        return int(bad.argmax()) if bad.any() else None
+            best = np.minimum.accumulate(np.concatenate([[min(self.best, 1e308)], costs]))
+            self.best, floor, share = best[-1], best[:-1] * (1 + 1e-6), 1e-20
+        for rows in self.sample, self.table, None:
+            fine = costs <= floor + min(share * self.scale, 1e307)
+            if np.count_nonzero(fine) == len(costs):
+                return None
+            if rows is not None and (rows is not self.sample or not self.scale):
+                self.sample = rows
+                self._measure(self.start)
+        return int(fine.argmin())
 
     def ends_badly(self, theta: Floats) -> bool:
-        """The history stops short of the last step, which may be the one that went wrong."""
-        if costs_at(self.sample, self.center, theta[None])[0] <= self.scale:
+        """Whether the last step went wrong, which the history stops short of showing."""
+        if self._measure(theta) <= self.scale:
             return False
         return self.first_bad(costs_at(self.table, self.center, theta[None])) is not None
 
 
 def drive(
-    advance: Advance,
-    table: Table,
-    center: Floats,
-    theta: Floats,
-    *,
-    max_iter: int,
-    most: int,
-    tol: float | None,
-    monotone: bool,
-    stable: bool,
-    record_path: bool,
-    report: Callable[[int, float], None],
+    epochs: Epochs, theta: Floats, limits: Limits, watch: Watch | None, report: Report
 ) -> Run:
-    """Run up to ``max_iter`` epochs, ``most`` to a call. A ``stable`` rate is not watched."""
-    watch = None if stable else _Watch(table, center, theta, monotone)
-    costs, path = [np.empty(0)], [theta[None]]
+    """Run epochs from theta until a limit is reached, or ``watch`` sees them diverge."""
+    (advance, most), (max_iter, tol, record_path) = epochs, limits
+    costs, path = [], [theta[None]]
     done, previous, converged, diverged = 0, np.nan, False, False
     while done < max_iter and not (converged or diverged):
         count = min(max_iter - done, most, most if tol is None else max(8, done))
@@ -147,7 +161,5 @@ def drive(
             path.append(rows[:count, :-1])
         report(done, previous)
     diverged = diverged or bool(watch and watch.ends_badly(theta))
-    if diverged:
-        table.check_values()
     whole_path = np.concatenate(path) if record_path else None
     return Run(theta, np.concatenate(costs), whole_path, converged and not diverged, diverged)

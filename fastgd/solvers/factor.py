@@ -1,10 +1,13 @@
 """A Cholesky factorisation that finds collinear columns instead of failing on them."""
 
+import functools
+import math
+
 import numpy as np
 from scipy.linalg import blas, lapack
 
 from fastgd.kernels.arrays import Floats, Indices
-from fastgd.lazy import lazy
+from fastgd.kernels.covariance import equilibrate
 
 # A column with less than this share of its variance to itself is, as far as a covariance matrix
 # can tell, a combination of the others.
@@ -12,35 +15,46 @@ COLLINEAR = 1e-10
 
 
 def _solve(lower: Floats, b: Floats) -> Floats:
+    """L L' x = b, for a vector or for each row of a stack. Options go by position, for speed."""
     if not b.size:
         return b
-    return np.asarray(blas.dtrsv(lower, blas.dtrsv(lower, b, lower=1), lower=1, trans=1))
+    if b.size > len(lower):
+        return np.asarray(lapack.dpotrs(lower, b.T, 1)[0].T)
+    x: Floats = blas.dtrsv(lower, blas.dtrsv(lower, b.ravel(), 1, 0, 1), 1, 0, 1, 1)
+    return x.reshape(b.shape)
+
+
+@functools.lru_cache(maxsize=8)
+def _probe(size: int) -> Floats:
+    return np.cos(np.arange(size) ** 2.0)
+
+
+def unit_diagonal(matrix: Floats, least: Floats | float = 0.0) -> tuple[Floats, Floats]:
+    """A matrix scaled as by ``kernels.covariance.equilibrate``, and the factor for each column."""
+    scale, scaled = np.empty(len(matrix)), np.empty(matrix.shape)
+    scale[:] = least
+    equilibrate(matrix, scale, scaled)
+    return scaled, scale
 
 
 class Factor:
     """Solves H x = b for a positive semi-definite H. Of many solutions it gives the shortest.
 
     Lengths are measured with H scaled to a unit diagonal, so units do not matter. A column is
-    scaled as if its diagonal were no less than ``least``.
+    scaled as if its diagonal were no less than ``least``. ``smallest`` is the least eigenvalue that
+    the factor holds.
     """
 
     def __init__(self, matrix: Floats, least: Floats | float = 0.0) -> None:
-        diagonal = matrix.diagonal()
-        self.constant = diagonal <= 0
-        self.scale = 1.0 / np.sqrt(np.where(self.constant, 1.0, np.maximum(diagonal, least)))
-        self.scale[self.constant] = 0.0
+        scaled, self.scale = unit_diagonal(matrix, least)
         self.null: Floats = np.empty((len(matrix), 0))  # orthonormal, in the scaled columns
-        self.kept: Indices = np.arange(len(matrix))
-        self.lower, failed = lapack.dpotrf(self._scaled(matrix), lower=1, clean=0, overwrite_a=1)
-        if failed or self.lower.diagonal().min() ** 2 < COLLINEAR or self.smallest < 1e-13:
-            self.__dict__.pop("smallest", None)
-            self._pivot(self._scaled(matrix))
-
-    def _scaled(self, matrix: Floats) -> Floats:
-        scaled = np.multiply(matrix, self.scale, order="C")
-        scaled *= self.scale[:, None]
-        scaled[self.constant, self.constant] = 1.0
-        return scaled.T  # the order that LAPACK works in
+        self.kept: Indices | slice = slice(None)
+        self.lower, failed = lapack.dpotrf(scaled.T, lower=1, clean=0, overwrite_a=1)
+        weak = failed or min(self.lower.diagonal().tolist()) ** 2 < COLLINEAR
+        self.smallest = 0.0 if weak else self._least_eigenvalue()
+        if self.smallest < 1e-13:
+            self._pivot(unit_diagonal(matrix, least)[0].T)
+            self.smallest = self._least_eigenvalue()
 
     def _pivot(self, scaled: Floats) -> None:
         lower, order, rank, _ = lapack.dpstrf(scaled, tol=COLLINEAR, lower=1, overwrite_a=1)
@@ -52,32 +66,32 @@ class Factor:
             null[self.kept] = -lapack.dtrtrs(self.lower, lower[rank:, :rank].T, lower=1, trans=1)[0]
         self.null = np.linalg.qr(null)[0]
 
-    @lazy
-    def smallest(self) -> float:
-        """An estimate, by inverse iteration, of the least eigenvalue that the factor holds."""
-        first = _solve(self.lower, np.cos(np.arange(len(self.lower)) ** 2.0))
+    def _least_eigenvalue(self) -> float:
+        """An estimate, by inverse iteration."""
+        first = _solve(self.lower, _probe(len(self.lower)))
         second = _solve(self.lower, first)
-        return float(np.sqrt((first @ first) / (second @ second))) if first.size else 1.0
+        return math.sqrt(first.dot(first) / second.dot(second)) if first.size else 1.0
 
     @property
     def collinear(self) -> Indices:
         """The columns that take part in a linear dependence."""
+        if not self.null.size:
+            return np.empty(0, np.int64)
         return np.flatnonzero((self.null**2).sum(axis=1) > 1e-8)
 
     def solve(self, b: Floats) -> Floats:
-        """The shortest x for the part of b that H can reach."""
+        """The shortest x for the part of b that H can reach. b may be a stack of rows."""
         b = b * self.scale
-        if not self.null.size:
-            b[self.kept] = _solve(self.lower, b[self.kept])
-            return b * self.scale
-        b -= self.null @ (b @ self.null)
+        if isinstance(self.kept, slice):
+            return _solve(self.lower, b) * self.scale
+        b -= b @ self.null @ self.null.T
         x = np.zeros_like(b)
-        x[self.kept] = _solve(self.lower, b[self.kept])
-        return (x - self.null @ (x @ self.null)) * self.scale
+        x[..., self.kept] = _solve(self.lower, b[..., self.kept])
+        return (x - x @ self.null @ self.null.T) * self.scale
 
     def whitening(self) -> Floats:
         """Combinations of the columns: uncorrelated ones of unit size, and then the null ones."""
-        rank = len(self.kept)
+        rank = len(self.lower)
         combinations = np.zeros((len(self.scale), rank))
         combinations[self.kept] = np.tril(lapack.dtrtri(self.lower, lower=1)[0]).T
         return np.hstack([combinations, self.null]) * self.scale[:, None]

@@ -45,8 +45,9 @@ class Judge:
         objective, moments = self.objective, self.moments.in_basis(model.basis)
         losses = [objective.loss_with(epsilon) for epsilon in epsilons]
         if self._from_moments:
-            points = enumerate(model.thetas)
-            values = [objective.from_moments(t, moments, model.center, k).value for k, t in points]
+            values = [
+                at.value for at in objective.from_moments(model.thetas, moments, model.center)
+            ]
         elif self.source.repeatable:
             means = mean_losses(self.source, moments.weight, model, losses)
             values = (means + [objective.penalty(theta[:-1]) for theta in model.thetas]).tolist()

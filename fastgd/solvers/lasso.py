@@ -8,7 +8,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from fastgd.kernels.arrays import Floats
-from fastgd.kernels.coordinates import sweep_coordinates
+from fastgd.kernels.coordinates import is_minimum, sweep_coordinates
+from fastgd.solvers.factor import unit_diagonal
 
 _RIDGE = 1e-13  # lets a solve on collinear columns run off until a coefficient reaches zero
 
@@ -17,47 +18,46 @@ class Lasso:
     """Minimises g . p + p . H p / 2 + l1 |w + p| for one H."""
 
     def __init__(self, hessian: Floats) -> None:
-        diagonal = hessian.diagonal()
-        self.live = diagonal > 0
-        self.root = np.sqrt(np.where(self.live, diagonal, 1.0))
-        self.hessian = hessian / self.root / self.root[:, None]
-        np.fill_diagonal(self.hessian, 1.0)
+        self.hessian, self.scale = unit_diagonal(hessian)
+        self.root = np.sqrt(np.maximum(hessian.diagonal(), 0.0))
 
     def solve(self, start: Floats, gradient: Floats, l1: float) -> tuple[Floats, bool]:
         """The best w + p, and whether it was shown to be the best."""
-        limits, start = l1 / self.root, start * self.root * self.live
-        w, first = start.copy(), gradient / self.root * self.live
-        g, sweeps = first.copy(), int(np.clip(2**26 // len(w) ** 2, 4, 50))
+        limits, start, first = l1 * self.scale, start * self.root, gradient * self.scale
+        w, g, sweeps = start.copy(), first.copy(), max(4, min(50, 2**26 // len(start) ** 2))
         for _ in range(200):
             sweep_coordinates(self.hessian, limits, sweeps, w, g)
             self._solve_for_signs(w, g, limits)
-            g = first + self.hessian @ (w - start)
-            rounding = 1e-14 * (np.abs(w - start).sum() + np.abs(first).max() + np.abs(w).max())
-            excess = np.where(w == 0, np.abs(g) - limits, np.abs(g + limits * np.sign(w)))
-            if np.all(excess <= 1e-11 * limits + rounding):
-                return w / self.root, True
-        return w / self.root, False
+            if is_minimum(self.hessian, limits, start, first, w, g):
+                return w * self.scale, True
+        return w * self.scale, False
 
     def _solve_for_signs(self, w: Floats, g: Floats, limits: Floats) -> None:
         """Go to the minimum for the present signs, dropping coefficients that reach zero."""
-        active = np.flatnonzero(w)
-        block, slope = self.hessian[np.ix_(active, active)], (g + limits * np.sign(w))[active]
-        for _ in range(int(np.clip(2**30 // max(1, len(active)) ** 3, 1, 50))):
+        (active,) = w.nonzero()
+        block = self.hessian.take(active, 0).take(active, 1)
+        slope = (g + np.copysign(limits, w))[active]
+        for _ in range(max(1, min(50, 2**30 // max(1, len(active)) ** 3))):
             if not active.size:
                 return
-            shifted = block + _RIDGE * np.eye(len(active))
+            shifted = block.copy()
+            shifted.flat[:: len(active) + 1] += _RIDGE
             _, step, failed = lapack.dposv(shifted.T, -slope, overwrite_a=1)
             if failed:
                 return
             now = w[active]
-            crossing = np.flatnonzero((now + step) * now <= 0)
+            (crossing,) = ((now + step) * now <= 0).nonzero()
             if not crossing.size:
-                w[active] += step
+                w[active] = now + step
                 return
             shares = -now[crossing] / step[crossing]
-            step *= shares.min()
-            step[crossing[shares.argmin()]] = -now[crossing[shares.argmin()]]
-            w[active] += step
-            stay = w[active] * now > 0
-            w[active[~stay]] = 0.0
-            active, slope, block = active[stay], (slope + block @ step)[stay], block[stay][:, stay]
+            nearest = shares.argmin()
+            step *= shares[nearest]
+            step[crossing[nearest]] = -now[crossing[nearest]]
+            stay = (now + step) * now > 0
+            w[active] = (now + step) * stay
+            active, slope, block = (
+                active[stay],
+                (slope + block @ step)[stay],
+                block.compress(stay, 0).compress(stay, 1),
+            )

@@ -4,6 +4,7 @@ The intercept is eliminated first, which is the same as centring the columns on 
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,9 @@ class Metric:
     def __post_init__(self) -> None:
         d, view = self.moments.width, self.view
         self.diagonal = self.moments.covariance.ndim == 1
-        self.columns = slice(None) if view is None or view.columns is None else view.columns
+        self.columns = (
+            slice(len(self.center)) if view is None or view.columns is None else view.columns
+        )
         self.combinations = None if view is None else view.combinations
         center = self.center[self.columns] if self.combinations is None else np.zeros(d)
         self.mean = self.moments.mean_from(center)
@@ -70,37 +73,36 @@ class Metric:
         return np.divide(1.0, diagonal, out=np.zeros_like(diagonal), where=diagonal > 0)
 
     def _reduced(self, gradient: Floats) -> Floats:
-        g = gradient[:-1][self.columns]
-        return (g if self.combinations is None else g @ self.combinations) - self.mean * gradient[
-            -1
-        ]
+        g = gradient[..., self.columns]
+        if self.combinations is not None:
+            g = g @ self.combinations
+        return g - self.mean * gradient[..., -1:]
 
-    def _restored(self, step: Floats, intercept: float) -> Floats:
-        out = np.zeros(len(self.center) + 1)
-        out[:-1][self.columns] = step if self.combinations is None else self.combinations @ step
-        out[-1] = (intercept - self.mean @ step) * self.objective.fit_intercept
+    def _restored(self, step: Floats, intercept: Any) -> Floats:
+        out = np.zeros((*step.shape[:-1], len(self.center) + 1))
+        out[..., self.columns] = step if self.combinations is None else step @ self.combinations.T
+        if self.objective.fit_intercept:
+            out[..., -1] = intercept - step.dot(self.mean)
         return out
 
     def solve(self, gradient: Floats) -> Floats:
-        """H^-1 gradient."""
+        """H^-1 gradient, for one gradient or a stack."""
         if self.diagonal:  # these are always centred on their own mean
             return gradient * self.inverse_diagonal
         step = self.factor.solve(self._reduced(gradient))
-        return self._restored(step, gradient[-1] / self.curvature)
+        return self._restored(step, gradient.T[-1] / self.curvature)
 
     def newton(self, point: Point, reach: float = 1.0) -> tuple[Floats, float]:
         """The step to the minimum of the model with Hessian H / reach, and the fall it promises."""
         g, l1 = point.gradient, self.objective.l1
         if not l1:
-            step = -reach * self.solve(g)
-            return step, max(0.0, -0.5 * float(g @ step))
-        w, reduced = point.theta[:-1][self.columns], self._reduced(g)
+            step = self.solve(g) * -reach
+            return step, max(0.0, -0.5 * float(g.dot(step)))
+        w, reduced = point.theta[self.columns], self._reduced(g)
         best, certain = self.lasso.solve(w, reach * reduced, reach * l1)
         move = best - w
-        fall = (
-            -move @ (reduced + self.hessian @ move / (2 * reach)) - l1 * (abs(best) - abs(w)).sum()
-        )
-        fall += 0.5 * reach * g[-1] ** 2 / self.curvature
+        fall = 0.5 * reach * g[-1] ** 2 / self.curvature - l1 * (abs(best) - abs(w)).sum()
+        fall -= move.dot(reduced + self.hessian @ move / (2 * reach))
         step = self._restored(move, -reach * g[-1] / self.curvature)
         return step, max(0.0, float(fall)) if certain else np.inf
 
@@ -119,13 +121,14 @@ class Metric:
         """
         if self.diagonal or self.view is not None:
             return False
-        g, l1 = self._reduced(point.gradient), self.objective.l1
-        unseen = self.hessian.diagonal() <= 0 if self.share < 1 else np.zeros(len(g), bool)
-        if np.any(np.abs(g[unseen]) > l1):
-            return True
+        l1 = self.objective.l1
+        if self.share < 1:
+            unseen = self._reduced(point.gradient)[self.hessian.diagonal() <= 0]
+            if np.any(np.abs(unseen) > l1):
+                return True
         if l1 or not self.factor.null.size:  # with an L1 penalty, steps use flat directions too
             return False
         factor, size = self.factor, max(size, np.sqrt(point.pull))
-        g = g * factor.scale
+        g = self._reduced(point.gradient) * factor.scale
         rounding = 1e-13 * size * ((self.magnitudes * factor.scale) @ np.abs(factor.null))
         return bool(np.any(np.abs(g @ factor.null) > rounding + 1e-6 * np.linalg.norm(g)))

@@ -15,14 +15,14 @@ class Model(NamedTuple):
     center: Floats
     thetas: Floats
 
-    def _recentered(self, center: Floats) -> Floats:
+    def _recentered(self, center: Floats | float) -> Floats:
         thetas = self.thetas.copy()
-        thetas[:, -1] += thetas[:, :-1] @ (center - self.center)
+        thetas[:, -1] += thetas[:, :-1].dot(center - self.center)
         return thetas
 
     def powers(self) -> Floats:
         """Rows of coefficients for the plain powers of the user's columns, intercept last."""
-        thetas = self._recentered(np.zeros_like(self.center))
+        thetas = self._recentered(0.0)
         return thetas if self.basis is None else self.basis.convert(thetas)
 
     def moved(self, basis: Basis | None, center: Floats) -> Self:

@@ -1,14 +1,11 @@
 """What is minimised, and what one evaluation of it tells."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
-
-import numpy as np
 
 from fastgd.data.moments import Moments
 from fastgd.kernels.arrays import Floats
 from fastgd.kernels.gradient import SUM_CURVED, SUM_UNMATCHED, SUM_UU, SUM_UZ
-from fastgd.kernels.losses import HUGE, LOSSES, Loss, is_squared, value
+from fastgd.kernels.losses import HUGE, LOSSES, SQUARED, Loss, is_squared, value
 
 HUBER_WIDTH = 1.345  # in robust standard deviations: 95% efficient on normal noise
 TUBE_WIDTH = 0.1  # likewise, for the two epsilon-insensitive losses
@@ -26,8 +23,7 @@ class Point(NamedTuple):
     unmatched: float = 0.0  # the part of the corner's duality gap that is due to smoothing
 
 
-@dataclass(frozen=True)
-class Objective:
+class Objective(NamedTuple):
     """The weighted mean loss, plus l1 |w| + l2 |w| ** 2 / 2."""
 
     loss: str = "squared_error"
@@ -41,6 +37,11 @@ class Objective:
     def quadratic(self) -> bool:
         """Whether the loss is the squared error, which moments describe completely."""
         return self.loss == "squared_error"
+
+    @property
+    def penalized(self) -> bool:
+        """Whether there is any penalty."""
+        return bool(self.l1 or self.l2)
 
     @property
     def has_corner(self) -> bool:
@@ -69,14 +70,15 @@ class Objective:
 
     def penalty(self, w: Floats) -> float:
         """The penalty on these coefficients."""
-        total = self.l1 * np.abs(w).sum() if self.l1 else 0.0
-        return float(total + 0.5 * self.l2 * (w @ w) if self.l2 else total)
+        total = self.l1 * abs(w).sum() if self.l1 else 0.0
+        return float(total + 0.5 * self.l2 * w.dot(w) if self.l2 else total)
 
     def completed(self, theta: Floats, gradient: Floats) -> Floats:
-        """Turn the gradient of the mean loss, in place, into that of all but the L1 penalty."""
+        """Turn gradients of the mean loss, in place, into those of all but the L1 penalty."""
         if self.l2:
-            gradient[:-1] += self.l2 * theta[:-1]
-        gradient[-1] *= self.fit_intercept
+            gradient[..., :-1] += self.l2 * theta[..., :-1]
+        if not self.fit_intercept:
+            gradient[..., -1] = 0.0
         return gradient
 
     def from_sums(self, theta: Floats, loss: Loss, means: Floats) -> Point:
@@ -90,12 +92,7 @@ class Objective:
         total, corner = value(uz, uu, loss) + penalty, uz + unmatched + penalty
         return Point(theta, total, gradient, uu, curved, corner, unmatched)
 
-    def from_moments(self, theta: Floats, moments: Moments, center: Floats, target: int) -> Point:
-        """The point for the squared error, without reading any row."""
-        d, w, t = moments.width, theta[:-1], moments.width + target
-        mean, with_y = moments.mean_from(center), moments.covariance[t, :d]
-        miss = (theta[d] - moments.origin[t]) - moments.offset[t] + mean @ w
-        slope = moments.covariance[:d, :d] @ w - with_y
-        squares = max(0.0, float(w @ (slope - with_y) + moments.covariance[t, t])) + miss * miss
-        gradient = self.completed(theta, np.append(slope + mean * miss, miss))
-        return Point(theta, 0.5 * squares + self.penalty(w), gradient, squares)
+    def from_moments(self, thetas: Floats, moments: Moments, center: Floats) -> list[Point]:
+        """Each target's point for the squared error, without reading any row."""
+        means = moments.gradient(center, thetas)
+        return [self.from_sums(thetas[k], SQUARED, means[k]) for k in range(len(thetas))]

@@ -4,6 +4,8 @@ The ladder runs from a diagonal or a sample's moments, to the moments of all the
 moments of the columns after whitening, which tell apart columns that agree to ten digits.
 """
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -15,13 +17,14 @@ from fastgd.data.source import Source, View
 from fastgd.data.table import Table
 from fastgd.kernels.arrays import Floats, Indices
 from fastgd.solvers import direct, strategy
-from fastgd.solvers.accelerated import Evaluating, Track, descend
+from fastgd.solvers.accelerated import descend
 from fastgd.solvers.metrics import Metric
 from fastgd.solvers.model import Model
-from fastgd.solvers.objective import Objective
+from fastgd.solvers.objective import Objective, Point
 from fastgd.solvers.passes import Halt, Passes
 from fastgd.solvers.polish import polished
 from fastgd.solvers.robust import RobustFit
+from fastgd.solvers.track import Evaluating, Track
 from fastgd.solvers.working_set import WorkingSet
 
 
@@ -75,18 +78,16 @@ class Solver:
     @property
     def history(self) -> Floats:
         """The mean objective after each pass. Passes before its first evaluation repeat that."""
-        values = np.array(self.passes.history)
-        known = np.flatnonzero(~np.isnan(values))
-        values[: known[0] if known.size else 0] = values[known[:1]] if known.size else np.nan
-        return values
+        values = self.passes.history
+        known = list(itertools.dropwhile(math.isnan, values)) or values[-1:]
+        return np.array(known[:1] * (len(values) - len(known)) + known)
 
     def degenerate(self) -> tuple[Indices, Indices | None]:
         """The constant terms, and the collinear ones if the fit had to find them."""
-        constant = np.flatnonzero(self.survey.variance[: self.survey.width] == 0)
-        plain = self.metric.view is None and not (self.objective.l1 or self.objective.l2)
-        return constant, self.metric.factor.collinear if plain and "factor" in vars(
-            self.metric
-        ) else None
+        (constant,) = (self.survey.variance[: self.survey.width] == 0).nonzero()
+        plain = self.metric.view is None and not self.objective.penalized
+        factored = plain and "factor" in vars(self.metric)
+        return constant, self.metric.factor.collinear if factored else None
 
     def powers(self) -> Floats:
         """The model's plain coefficients, as exact as they can be made."""
@@ -109,7 +110,7 @@ class Solver:
         """Solve for the squared error from moments alone, without reading the source."""
         self._adopt(moments, start)
         self.reason = "converged" if self._solve_moments(final=True) else "stalled"
-        self.passes.history.append(float(np.mean([track.value for track in self.tracks])))
+        self.passes.history.append(self.passes.value)
 
     def _adopt(self, moments: Moments, start: Start | None, share: float = 1.0) -> None:
         """Take up first moments: they fix the basis, the centre and the first metric."""
@@ -120,13 +121,13 @@ class Solver:
         mean = moments.mean if free else np.zeros_like(moments.origin)
         passes.center, self.survey = mean[:d], moments
         self._use(moments, share)
-        spread = np.append(np.sqrt(moments.variance[:d] + self.metric.mean**2), 1.0)
-        thetas = np.zeros((len(mean) - d, d + 1))
+        spread, thetas = np.empty(d + 1), np.zeros((len(mean) - d, d + 1))
+        spread[:d], spread[d] = np.sqrt(moments.variance[:d] + self.metric.mean**2), 1.0
         thetas[:, d] = mean[d:]
         if start is not None:
             thetas = start.model.moved(moments.basis, passes.center).thetas * (spread > 0)
             thetas[:, d] *= free
-        passes.tracks = [Track(k, theta, spread) for k, theta in enumerate(thetas)]
+        passes.tracks = [Track(k, thetas[k], spread) for k in range(len(thetas))]
         for track, epsilon in zip(passes.tracks, start.epsilons if start else [], strict=False):
             track.epsilon = epsilon
 
@@ -144,18 +145,16 @@ class Solver:
             return False
         self._adopt(moments, start)
 
-        def check(track: Track) -> Evaluating[bool]:
-            expected = objective.from_moments(
-                track.theta, moments, self.passes.center, track.target
-            )
+        def check(track: Track, expected: Point) -> Evaluating[bool]:
             met = yield track.theta
             apart = np.abs(met.gradient - expected.gradient) / np.maximum(track.spread, 1e-300)
             size = np.sqrt(moments.variance[moments.width + track.target])
             return apart.max() <= 1e-12 * size and abs(met.pull - expected.pull) <= 1e-12 * size**2
 
-        usable = self.passes.max_iter > 1 and self._solve_moments(final=False)
-        if usable and self.passes.run([check(track) for track in self.tracks]):
-            return True
+        if self.passes.max_iter > 1 and self._solve_moments(final=False):
+            points = objective.from_moments(self.model.thetas, moments, self.passes.center)
+            if self.passes.run(list(map(check, self.tracks, points))):
+                return True
         self.passes.source, self.complete = source, None
         return False
 
@@ -212,14 +211,13 @@ class Solver:
         view = View(passes.center, combinations=factor.whitening())
         assert view.combinations is not None
         least = (1e-7 * self.metric.magnitudes @ np.abs(view.combinations)) ** 2
-        least[: len(factor.kept)] = 0.0
+        least[: len(factor.lower)] = 0.0
         moments = passes.moments(view=view)
         self.metric = Metric(moments, passes.center, self.objective, view=view, least=least)
         return True
 
     def _solve_moments(self, final: bool) -> bool:
-        sound = [direct.from_moments(track, self.metric, self.tol, final) for track in self.tracks]
-        return all(sound)
+        return direct.from_moments(self.tracks, self.metric, self.tol, final)
 
     def _solve_robustly(self, start: Start | None) -> bool:
         passes, objective = self.passes, self.objective
@@ -227,13 +225,13 @@ class Solver:
             # Least squares shows whether the columns need whitening, and is the best start unless
             # there is one already, or a penalty, whose units are those of its own loss.
             plain = replace(self.metric, objective=Objective(fit_intercept=objective.fit_intercept))
-            usable = start is None and not (objective.l1 or objective.l2)
+            usable = start is None and not objective.penalized
             trials = self.tracks if usable else [replace(track) for track in self.tracks]
-            sound = [direct.from_moments(track, plain, self.tol, True) for track in trials]
+            sound = direct.from_moments(trials, plain, self.tol, True)
             self.metric = plain
-            if not all(sound) and self.complete and not objective.l1:
+            if not sound and self.complete and not objective.l1:
                 self._whiten()
-            if objective.l1 or objective.l2 or self.metric.view is not None:
+            if objective.penalized or self.metric.view is not None:
                 self.metric = replace(self.metric, objective=objective)
         for track in self.tracks:
             track.value, track.gap = np.nan, np.inf

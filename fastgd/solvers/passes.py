@@ -8,8 +8,8 @@ import numpy as np
 from fastgd.data.moments import Moments
 from fastgd.data.source import Source
 from fastgd.kernels.arrays import Floats
-from fastgd.solvers.accelerated import Evaluating, Track
 from fastgd.solvers.objective import Objective, Point
+from fastgd.solvers.track import Evaluating, Track
 
 
 class Halt(Exception):
@@ -22,24 +22,25 @@ class Passes:
     def __init__(
         self, source: Source, objective: Objective, max_iter: int, observe: Callable[[], bool]
     ) -> None:
-        self.source, self.objective, self.max_iter, self.observe = (
-            source,
-            objective,
-            max_iter,
-            observe,
-        )
+        self.source, self.objective = source, objective
+        self.max_iter, self.observe = max_iter, observe
         self.center: Floats = np.empty(0)
         self.weight = 0.0
         self.tracks: list[Track] = []
         self.history: list[float] = []
         self._open = False
 
+    @property
+    def value(self) -> float:
+        """The objective as it stands, averaged over the targets."""
+        return sum(track.value for track in self.tracks) / len(self.tracks)
+
     def close_pass(self) -> bool:
         """Record what the last pass led to, once that is known. Return whether to stop."""
         if not self._open or not self.tracks:
             return False
         self._open = False
-        self.history.append(sum(track.value for track in self.tracks) / len(self.tracks))
+        self.history.append(self.value)
         return self.observe()
 
     def _begin(self) -> None:

@@ -1,15 +1,16 @@
 """Losses other than the squared error, as a series of smooth problems that each start near home."""
 
+import math
 from dataclasses import dataclass, field, replace
-
-import numpy as np
 
 from fastgd.data.source import Bend
 from fastgd.kernels.losses import HUGE, LOSSES, SQUARED, Loss
-from fastgd.solvers.accelerated import Evaluating, Track, descend
+from fastgd.solvers.accelerated import descend
 from fastgd.solvers.metrics import Metric
 from fastgd.solvers.objective import HUBER_WIDTH, Point
 from fastgd.solvers.passes import Passes
+from fastgd.solvers.searches import within
+from fastgd.solvers.track import Evaluating, Track
 from fastgd.solvers.working_set import WorkingSet
 
 _CLIPPED_SQUARE = 0.39258  # the mean of min(r ** 2, width ** 2) / width ** 2 for normal noise
@@ -37,12 +38,12 @@ class RobustFit:
         """Fit. A ``warm`` start brings an epsilon, which is kept if it is ``fixed``."""
         objective, track, moments = self.passes.objective, self.track, self.plain.moments
         y, known = moments.width + track.target, track.epsilon if warm else None
-        if np.isnan(track.scale) and (objective.has_corner or not warm or not known):
-            track.scale = np.sqrt((yield track.theta).pull)
-        if objective.has_corner and (objective.l1 or objective.l2):  # which may pull the fit far
-            track.scale = max(track.scale, np.sqrt(moments.variance[y]))
+        if math.isnan(track.scale) and (objective.has_corner or not warm or not known):
+            track.scale = math.sqrt((yield track.theta).pull)
+        if objective.has_corner and objective.penalized:  # which may pull the fit far
+            track.scale = max(track.scale, math.sqrt(moments.variance[y]))
         # One wild target inflates every mean, but not a value taken from the data.
-        self._size = np.nanmin([abs(moments.origin[y]) or np.nan, track.scale, 1e150])
+        self._size = min(1e150, abs(float(moments.origin[y])) or 1e150, track.scale)
         start = scale = max(track.scale, self._least)
         if objective.follows_residuals:
             scale = known / objective.epsilon_for(1.0) if known else scale
@@ -52,12 +53,8 @@ class RobustFit:
         if objective.loss != "huber":
             self._bent = None
         if objective.has_corner:
-            penalized = objective.l1 or objective.l2
-            return (
-                yield from self._sharpen(
-                    objective.loss_with(epsilon), start if penalized or fixed else scale
-                )
-            )
+            width = start if objective.penalized or fixed else scale
+            return (yield from self._sharpen(objective.loss_with(epsilon), width))
         while objective.loss == "huber" and objective.epsilon and not warm and scale > 10 * epsilon:
             yield from self._stage(objective.loss_with(scale), 1e-3)
             scale /= 8
@@ -80,7 +77,7 @@ class RobustFit:
                 square = inside / room
             else:  # too many rows are clipped for any such width to be right
                 square = point.pull / _CLIPPED_SQUARE * (1 + 20 * max(0.0, -room))
-            wanted = max(np.sqrt(square), 0.05 * width, self._least)
+            wanted = max(math.sqrt(square), 0.05 * width, self._least)
             # Beside a penalty the width can swing to and fro, so each turn halves the moves.
             boldness /= 2 if rising not in (None, wanted > width) else 1
             rising, ratio = wanted > width, (wanted / width) ** boldness
@@ -101,8 +98,8 @@ class RobustFit:
             if track.shortfall <= allowed or stuck or width <= 2 * self._least:
                 return track.shortfall <= self.tol * point.corner + 20 * self._least
             # The gap falls with the square of the width while many rows are within it.
-            shrink = np.sqrt(0.5 * allowed / max(point.unmatched, 1e-300))
-            shrink = 1.0 if shrink >= 1 else float(np.clip(shrink, 0.15, 0.5))
+            shrink = math.sqrt(0.5 * allowed / max(point.unmatched, 1e-300))
+            shrink = 1.0 if shrink >= 1 else within(shrink, 0.15, 0.5)
             width = max(width * shrink, self._least)
             tol = max(finest, min(tol, 0.3 * shrink**2 * point.unmatched / track.yardstick))
 

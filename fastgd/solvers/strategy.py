@@ -1,21 +1,18 @@
 """Which preconditioner to start with, from the cost of each in dense values read."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from fastgd.data.device import DeviceTable
 from fastgd.data.moments import MAX_MOMENT_WIDTH
 from fastgd.data.source import Source, is_mostly_empty
-from fastgd.data.table import Table, product_work
+from fastgd.data.table import Table
 from fastgd.solvers.objective import Objective
 from fastgd.solvers.rates import standardizing
 
 _CALL = 2**19  # the Python around one pass
 
 
-@dataclass(frozen=True)
-class Strategy:
+class Strategy(NamedTuple):
     """How to begin, and what the whole covariance matrix costs, in passes, if that fails."""
 
     start: Literal["moments", "sample", "rows", "diagonal"]
@@ -26,47 +23,46 @@ class Strategy:
 
 def choose(source: Source, objective: Objective, tol: float, reused: bool = False) -> Strategy:
     """The cheapest start for this shape. Moments that will be ``reused`` are worth their cost."""
-    d, entries, m = source.width, source.row_entries, source.n_rows
-    sparse = is_mostly_empty(source)
-    read = (4 + entries * (8 if entries < d else 1)) * source.n_targets
-    products = entries + product_work(entries if sparse else d, sparse)
-    rough, host = 0.6, 1  # what float32 leaves of the cost of products; the cost of the CPU's work
-    if isinstance(source, DeviceTable):
-        read, products, rough, host = (1 + d) * source.n_targets, 10 + 4 * d + d * d / 65, 1.0, 100
-    one_pass = (m or 10**6) * read + host * (100 * d + _CALL)
-    factoring = host * (d**3 / 40 + 50 * d * d + _CALL)
-    ratio = ((m or 10**6) * products + factoring) / one_pass if d <= MAX_MOMENT_WIDTH else math.inf
+    d, m, costs = source.width, source.n_rows, source.costs
+    if d > MAX_MOMENT_WIDTH:
+        ratio = one_pass = math.inf
+    else:
+        one_pass = (m or 10**6) * costs.read * source.n_targets + costs.host * (100 * d + _CALL)
+        factoring = costs.host * (d**3 / 40 + 50 * d * d + _CALL)
+        ratio = ((m or 10**6) * costs.products + factoring) / one_pass
     if m is None:  # the rows are not in memory, so passes are what count
         return Strategy("moments" if d <= MAX_MOMENT_WIDTH else "diagonal", ratio)
-    if sparse:
+    if is_mostly_empty(source):
         # Ridge can try a diagonal first: it bounds its own gap, and can fall back on the matrix.
-        return Strategy(
-            "moments"
-            if ratio < (15 if objective.quadratic and objective.l2 else 100)
-            else "diagonal",
-            ratio,
-        )
+        affordable = 15 if objective.quadratic and objective.l2 else 100
+        return Strategy("moments" if ratio < affordable else "diagonal", ratio)
     if d > max(m, 256 if objective.l1 else 128) and (objective.l1 or objective.quadratic):
-        through_rows = not objective.l1 and m <= MAX_MOMENT_WIDTH and entries == d
-        through_rows &= isinstance(source, Table)
+        dense = isinstance(source, Table) and source.row_entries == d
+        through_rows = dense and not objective.l1 and m <= MAX_MOMENT_WIDTH
         return Strategy("rows" if through_rows else "diagonal", ratio)
     if d > MAX_MOMENT_WIDTH:
         return Strategy("diagonal", ratio)
-    if reused or (isinstance(source, DeviceTable) and source.is_narrow):
-        return Strategy("moments", ratio)
-    best, lowest = Strategy("moments", ratio), 0.85 * m * products  # a sample has to win clearly
-    for rows in (int(m * 0.7**k) for k in range(20)):
+    rows, passes = (0, 0) if reused else _best_sample(source, m, one_pass, objective, tol)
+    return Strategy("sample" if rows else "moments", ratio, rows, passes)
+
+
+def _best_sample(
+    source: Source, m: int, one_pass: float, objective: Objective, tol: float
+) -> tuple[int, int]:
+    """The rows to sample and the passes that will follow; or zeros, if no sample clearly wins."""
+    d, (_, products, sampled, _) = source.width, source.costs
+    best, lowest = (0, 0), 0.85 * m * products
+    for rows in (int(m * 0.7**k) for k in range(20 if one_pass < lowest else 0)):
         if rows < 4 * d:
             break
         # Each step shrinks the excess by the sample's relative error, which is about d / rows.
         shrink = max(d / rows * (1 - rows / m), 1e-6) * (4 if objective.l1 else 1)
         passes = math.ceil(math.log(max(tol, 1e-30) * rows / m) / math.log(min(shrink, 0.9)))
-        work = rough * rows * products + max(passes, 1) * one_pass
+        work = rows * sampled + max(passes, 1) * one_pass
         if work < lowest:
-            best, lowest = Strategy("sample", ratio, rows, passes), work
-    if best.start == "sample" and isinstance(source, Table) and _is_uneven(source):
-        whole = rough * m * products + 2 * one_pass < m * products
-        return Strategy("sample", ratio, m, 2) if whole else Strategy("moments", ratio)
+            best, lowest = (rows, passes), work
+    if best[0] and isinstance(source, Table) and _is_uneven(source):
+        return (m, 2) if m * sampled + 2 * one_pass < m * products else (0, 0)
     return best
 
 

@@ -12,10 +12,11 @@ import numpy as np
 from fastgd.data.source import Bend, View, is_mostly_empty
 from fastgd.kernels.arrays import Floats
 from fastgd.kernels.losses import is_squared
-from fastgd.solvers.accelerated import Evaluating, Track, descend
+from fastgd.solvers.accelerated import descend
 from fastgd.solvers.metrics import Metric
 from fastgd.solvers.objective import Point
 from fastgd.solvers.passes import Passes
+from fastgd.solvers.track import Evaluating, Track
 
 MAX_COLUMNS = 2048
 
