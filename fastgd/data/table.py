@@ -132,6 +132,12 @@ class Table:
             return float(self._weights_in_use.sum())
 
     @property
+    def effective_rows(self) -> float:
+        """The number of equal weights that would be as informative as these (Kish, 1965)."""
+        shares = self._weights_in_use / self.weight
+        return float(1.0 / shares.dot(shares)) if shares.size else self.n_rows
+
+    @property
     def _weights_in_use(self) -> Floats:
         return self.weights[self.rows] if self.weights.size and self.rows.size else self.weights
 

@@ -14,7 +14,7 @@ from fastgd.kernels.losses import is_squared
 from fastgd.solvers.metrics import Metric
 from fastgd.solvers.objective import Point
 from fastgd.solvers.searches import exact_search, orthant_search, steepest, within, wolfe_search
-from fastgd.solvers.track import Evaluating, Track
+from fastgd.solvers.track import DAMPING, Evaluating, Track
 
 
 def _two_loop(
@@ -133,13 +133,16 @@ def descend(
             new, t = yield from wolfe_search(point, step, l1, slack)
         hidden = t > 0 and track.ceiling < 1e-6 * point.value  # behind the rounding of wild targets
         stalls = 0 if new.value < point.value or hidden else stalls + (1 if t == 0 else 0.25)
+        # Near corners damping stays high, unless steps are timid and an L1 search cannot help that.
+        timid = l1 and point.value - new.value > 1.5 * fall
+        least = min(track.damping, DAMPING) if track.smoothed and not timid else 1e-6
+        track.damping = within(track.damping * (4.0 if t < 0.5 else 0.25), least, 1.0)
         track.move_to(new)
         _learn(track, metric, new.theta - point.theta, new.gradient - point.gradient, t)
 
 
 def _learn(track: Track, metric: Metric, s: Floats, y: Floats, t: float) -> None:
     """Remember a step, and scale the next by the curvature met along it."""
-    track.damping = within(track.damping * (4.0 if t < 0.5 else 0.25), 1e-6, 1.0)
     sy, l1 = float(s.dot(y)), metric.objective.l1
     if not sy > 0:
         track.memory.clear()

@@ -4,7 +4,10 @@ import math
 from dataclasses import dataclass, field, replace
 
 from fastgd.data.source import Bend
+from fastgd.data.table import Table
+from fastgd.kernels.arrays import Floats
 from fastgd.kernels.losses import HUGE, LOSSES, SQUARED, Loss
+from fastgd.lazy import lazy
 from fastgd.solvers.accelerated import descend
 from fastgd.solvers.metrics import Metric
 from fastgd.solvers.objective import HUBER_WIDTH, Point
@@ -34,6 +37,12 @@ class RobustFit:
         """The narrowest width that rounding leaves any meaning to."""
         return max(1e-13 * self._size, 10 * self.track.noise, 1e-150)
 
+    @lazy
+    def _rows(self) -> float:
+        """The rows that count, which uneven weights make fewer."""
+        source = self.passes.source
+        return source.effective_rows if isinstance(source, Table) else self.plain.moments.n_rows
+
     def run(self, warm: bool, fixed: bool) -> Evaluating[bool]:
         """Fit. A ``warm`` start brings an epsilon, which is kept if it is ``fixed``."""
         objective, track, moments = self.passes.objective, self.track, self.plain.moments
@@ -53,7 +62,7 @@ class RobustFit:
         if objective.loss != "huber":
             self._bent = None
         if objective.has_corner:
-            width = start if objective.penalized or fixed else scale
+            width = start if objective.penalized or fixed or scale < 100 * self._least else scale
             return (yield from self._sharpen(objective.loss_with(epsilon), width))
         while objective.loss == "huber" and objective.epsilon and not warm and scale > 10 * epsilon:
             yield from self._stage(objective.loss_with(scale), 1e-3)
@@ -66,7 +75,7 @@ class RobustFit:
 
         It is defined by sums over the rows, so weights, row order and chunking cannot affect it.
         """
-        width, change, boldness, rising = HUBER_WIDTH * scale, 1.0, 1.0, None
+        width, change, boldness, pull = HUBER_WIDTH * scale, 1.0, 1.0, 0.0
         for _ in range(60):
             self.track.epsilon = self.passes.objective.epsilon_for(width / HUBER_WIDTH)
             loss, tol = LOSSES["huber"](width, 0.5), max(self.tol, 1e-3 * min(1.0, change**2))
@@ -78,9 +87,14 @@ class RobustFit:
             else:  # too many rows are clipped for any such width to be right
                 square = point.pull / _CLIPPED_SQUARE * (1 + 20 * max(0.0, -room))
             wanted = max(math.sqrt(square), 0.05 * width, self._least)
-            # Beside a penalty the width can swing to and fro, so each turn halves the moves.
-            boldness /= 2 if rising not in (None, wanted > width) else 1
-            rising, ratio = wanted > width, (wanted / width) ** boldness
+            # Beside a penalty the width can swing to and fro, so each turn halves the moves. Where
+            # most of the weight can be fitted exactly it sinks steadily, so that lengthens them.
+            before, pull = pull, math.log(wanted / width)
+            if pull * before < 0:
+                boldness = min(boldness, 1.0) / 2
+            elif pull < 0.8 * before < 0 and boldness >= 1:
+                boldness *= 1.5
+            ratio = max(math.exp(pull * boldness), 0.05, self._least / width)
             change = abs(ratio - 1)
             if change < 1e-4 or (wanted == self._least and change < 0.5):
                 break
@@ -91,17 +105,45 @@ class RobustFit:
         """Narrow the smoothing of a corner until duality shows that it no longer matters."""
         track, tol, finest = self.track, 1e-3, 0.1 * self.tol
         track.smoothed = track.final = True
+        earlier: tuple[float, Floats] | None = None
         while True:
             point = yield from self._point_after(loss._replace(slope=1.0 / width), tol)
-            allowed = self.tol * track.yardstick + self._least
+            allowed = self.tol * track.yardstick + 0.1 * self._least
+            if track.shortfall <= allowed and tol > 1e-14 and self._may_slide(point, allowed):
+                tol = finest = 0.01 * min(tol, max(track.gap / track.yardstick, 1e-14))
+                continue
             stuck = tol <= finest and track.gap > allowed
             if track.shortfall <= allowed or stuck or width <= 2 * self._least:
                 return track.shortfall <= self.tol * point.corner + 20 * self._least
             # The gap falls with the square of the width while many rows are within it.
             shrink = math.sqrt(0.5 * allowed / max(point.unmatched, 1e-300))
             shrink = 1.0 if shrink >= 1 else within(shrink, 0.15, 0.5)
-            width = max(width * shrink, self._least)
+            narrower, reached = max(width * shrink, self._least), (width, track.theta)
+            if earlier and earlier[0] > width > narrower:
+                # While the same rows are within it, the minimum moves in proportion to the width.
+                share = (width - narrower) / (earlier[0] - width)
+                track.theta = (track.theta + share * (track.theta - earlier[1])) * (
+                    track.theta != 0
+                )
+            earlier, width = reached if narrower < width else earlier, narrower
             tol = max(finest, min(tol, 0.3 * shrink**2 * point.unmatched / track.yardstick))
+
+    def _may_slide(self, point: Point, allowed: float) -> bool:
+        """Whether the slope that is left could gain more than is ``allowed``.
+
+        With few rows to a column, the loss has edges along which nothing curves, and fitted values
+        may have as far to go as a residual is large. The curvature at the point cannot see that.
+        """
+        track, plain, loss = self.track, self.plain, self.track.loss
+        if plain.diagonal:
+            return False
+        size = min(track.scale, loss.dead + track.yardstick / min(loss.high, -loss.low))
+        distance = size * min(1.0, 3 * len(point.theta) / self._rows)
+        if not distance > self._least:
+            return False
+        # The flattest parabola that rises by the allowance within that distance.
+        flat = replace(plain, curvature=allowed / distance**2)
+        return flat.newton(point)[1] > allowed
 
     def _point_after(self, loss: Loss, tol: float) -> Evaluating[Point]:
         yield from self._stage(loss, tol)
@@ -132,8 +174,7 @@ class RobustFit:
             reached = yield from descend(track, self._bent, tol)
         # If most rows lie where the loss is curved, and not just because they are so few, that
         # part of the loss is as large as a typical row's.
-        many = plain.moments.n_rows > 6 * plain.moments.width
-        if many and track.point.curved > 0.5 and loss.high < HUGE:
+        if track.point.curved > 0.5 and loss.high < HUGE and self._rows > 6 * plain.moments.width:
             track.ceiling = loss.depth
         return reached
 

@@ -15,6 +15,7 @@ from fastgd.kernels.arrays import Floats
 from fastgd.kernels.losses import SQUARED, Loss
 from fastgd.solvers.objective import Point
 
+DAMPING = 0.03  # as in kernels.losses.curvature
 T = TypeVar("T")
 Evaluating = Generator[Floats, Point, T]
 Memory = deque[tuple[Floats, Floats]]  # recent changes of theta and of the gradient
@@ -37,7 +38,7 @@ class Track:
     smoothed: bool = False  # whether the loss stands in for one with a corner
     ceiling: float = np.inf  # a generous loss for a typical row
     reach: float = 1.0  # how much longer steps have to be than the preconditioner says
-    damping: float = 0.01
+    damping: float = DAMPING
     memory: Memory = field(default_factory=lambda: deque(maxlen=8))
 
     @property
