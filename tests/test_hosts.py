@@ -207,9 +207,7 @@ def test_the_cache_survives_races_damage_and_edits(install):
         path.write_bytes(path.read_bytes()[:20])
     assert finish(again()) == "19.0"
     helper = install / "fastgd/kernels/rows.py"
-    helper.write_text(
-        helper.read_text().replace("if center.size else x", "if center.size else x + x")
-    )
+    helper.write_text(helper.read_text().replace("if shifted else x", "if shifted else x + x"))
     assert finish(again()) == "37.0"
 
 

@@ -134,7 +134,7 @@ class DeviceTable:
         """The same rows with y = 0."""
         return replace(self, y=self.y * 0)
 
-    def spread(self, count: int) -> Self:
+    def spread(self, count: int, run: int = 1) -> Self:
         """About ``count`` rows at even steps, as a view."""
         step = max(0, self.n_rows // count - 1) | 1  # odd, so as not to keep time with the data
         return replace(self, X=self.X[::step], y=self.y[::step], weights=self.weights[::step])

@@ -15,6 +15,7 @@ from fastgd.kernels.pack import unpack
 from fastgd.kernels.products import predict
 from fastgd.kernels.rows import IN_ORDER, Dense, Rows, Sparse, Staged
 from fastgd.kernels.simd import LANES
+from fastgd.kernels.threads import in_parallel
 
 BLOCK_VALUES = 2**19
 NO_ROWS = "X has no rows (0 samples), and at least 1 is required."
@@ -53,13 +54,22 @@ class Features:
         scratch = functools.partial(make_scratch, X, rows, extra=extra, dtype=dtype)
         return Pass(order, n_rows, self.n_jobs, scratch)
 
-    def take(self, order: Indices, start: int, stop: int, center: Floats | None = None) -> Floats:
+    def take(
+        self, order: Indices, start: int, stop: int, center: Floats | None = None, parts: int = 1
+    ) -> Floats:
         """Positions ``start`` to ``stop`` of an order as float64 rows, less ``center``."""
         X, count = self.staged, stop - start
         out = aligned(count + -count % LANES, X.width + -X.width % LANES, make=np.empty)
-        scratch = make_scratch(X, min(padded(count), tile_rows(X)))
-        center = np.zeros(X.width) if center is None else np.array(center)
-        unpack(X, center, order, start, stop, scratch, out)
+        center, share = (
+            np.zeros(X.width) if center is None else np.array(center),
+            padded(-(-count // parts)),
+        )
+
+        def fill(part: int) -> None:
+            first, scratch = start + part * share, make_scratch(X, min(share, tile_rows(X)))
+            unpack(X, center, order, first, min(stop, first + share), scratch, out[part * share :])
+
+        in_parallel(fill, parts, self.n_jobs)
         return out[:count, : X.width]
 
     def few(self, rows: Indices) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from fastgd.data.features import BLOCK_VALUES
 from fastgd.data.table import Table
 from fastgd.kernels.arrays import Indices
-from fastgd.kernels.rows import IN_ORDER, Columns, Dense
+from fastgd.kernels.rows import IN_ORDER, Dense
 from fastgd.kernels.shuffle import permute, preload, shuffle_windows
 
 _DISK_BYTES = 2**28
@@ -42,10 +42,14 @@ def _piece(table: Table, positions: Indices) -> Piece:
     return Piece(table, table.rows[positions] if table.rows.size else positions, 0, len(positions))
 
 
-def in_order(table: Table, size: int) -> Iterator[Piece]:
-    """The rows as they lie."""
+def in_order(table: Table, size: int, copy: bool) -> Iterator[Piece]:
+    """The rows as they lie, or a dense ``copy`` of each piece."""
     for start in range(0, table.n_rows, size):
-        yield Piece(table, table.rows, start, min(start + size, table.n_rows))
+        stop = min(start + size, table.n_rows)
+        if copy:
+            yield Piece(table.copy_rows(start, stop), IN_ORDER, 0, stop - start)
+        else:
+            yield Piece(table, table.rows, start, stop)
 
 
 def window_rows(table: Table) -> int:
@@ -54,52 +58,52 @@ def window_rows(table: Table) -> int:
     return max(512, min(values // 8, values // table.width))
 
 
-def shuffled(
-    table: Table, size: int, key: int, multiple: int = 1, alone: bool = False
-) -> Iterator[Piece]:
-    """Every row once, in windows that fit a cache, with each piece a multiple of ``multiple``.
+def _windows(table: Table, key: int, size: int) -> Iterator[tuple[Indices, Indices, int]]:
+    """The starts and stops of the runs of about ``size`` rows' windows at a time, and their key.
 
     The table is cut into equal stretches. A window takes one short run of rows, at random, from
     each stretch, and is then shuffled. So memory is read in runs, and every window represents the
     whole table even if that is sorted. The order depends on the shape alone, not on the layout.
-    ``alone`` says that the calling thread will do all the reading.
     """
     n_rows, window = table.n_rows, window_rows(table)
-    windows = -(-n_rows // window)
-    if windows == 1:
-        yield _piece(table, permutations(n_rows, key, 1)[0])
-        return
-    stretches = min(64 if is_on_disk(table) else 256, window // 16)
+    windows, stretches = -(-n_rows // window), min(64 if is_on_disk(table) else 256, window // 16)
     key = int(permutations(2**61, key, 1, 1)[0, 0])  # clear of the keys of neighbouring epochs
     runs = (permutations(windows, key, stretches) + windows * np.arange(stretches)[:, None]).T
-    # Short rows met at random each wait for memory, unless their window was just read in order.
-    short = alone and table.width <= 32
-    together, left = 1 if short else max(1, size // window), IN_ORDER
-    X = table.features.by_row
-    preloaded = table.data(X)[:2] if short and isinstance(X, Dense) and not table.rows.size else ()
+    together = max(1, size // window)
     for first in range(0, windows, together):
         some = np.ascontiguousarray(runs[first : first + together])
         starts, stops = some * n_rows // runs.size, (some + 1) * n_rows // runs.size
-        order = np.empty(left.size + int((stops - starts).sum()), np.int64)
-        order[: left.size], rows = left, np.empty(window + stretches, np.int64)
-        shuffle_windows(starts, stops, key + stretches + first, rows, order[left.size :])
-        for rows_of in preloaded:
-            preload(rows_of, starts[0], stops[0])
-        usable = order.size - (order.size % multiple if first + together < windows else 0)
-        order, left = order[:usable], order[usable:]
-        if usable:
-            yield _piece(table, order)
+        yield starts, stops, key + stretches + first
 
 
-def copied(piece: Piece) -> Piece:
-    """The same rows in the same order, from a dense copy of just those rows."""
-    table, order, start, stop = piece
-    scattered = isinstance(table.features.matrix.layout, Columns) or is_on_disk(table)
-    if not (order.size and scattered):
-        return Piece(table.subset(order).copy_rows(start, stop), IN_ORDER, 0, stop - start)
-    # Columns and disks are read front to back, and the copy is then visited in the order wanted.
-    ascending = np.argsort(order[start:stop])
-    visits = np.empty_like(ascending)
-    visits[ascending] = np.arange(stop - start)
-    copy = table.subset(order[start:stop][ascending]).copy_rows(0, stop - start)
-    return Piece(copy, visits, 0, stop - start)
+def shuffled(
+    table: Table, size: int, key: int, multiple: int = 1, *, copy: bool = False, warm: bool = False
+) -> Iterator[Piece]:
+    """Every row once, in windows that fit a cache, with each piece a multiple of ``multiple``.
+
+    A ``copy`` of a piece is read front to back, and then visited in the same order as ever. To
+    ``warm`` is to read each window into the calling thread's cache first.
+    """
+    if table.n_rows <= window_rows(table):
+        yield _piece(table.dense if copy else table, permutations(table.n_rows, key, 1)[0])
+        return
+    X, left, waiting = table.features.by_row, IN_ORDER, table.n_rows
+    # Short rows met at random each wait for memory, unless their window was just read in order.
+    warm &= table.width <= 32 and isinstance(X, Dense) and not (table.rows.size or copy)
+    for starts, stops, secret in _windows(table, key, 1 if warm else size):
+        count = left.size + int((stops - starts).sum())
+        order = np.empty(count, np.int64)
+        rows = np.empty(count if copy else left.size + window_rows(table) + starts.size, np.int64)
+        rows[: left.size], order[: left.size] = left, np.arange(left.size) if copy else left
+        new = rows[left.size :], order[left.size :], left.size if copy else -1
+        shuffle_windows(starts, stops, secret, *new)
+        for values in table.data(table.features.rows)[:2] if warm else ():
+            preload(values, starts[0], stops[0])
+        usable = count if count == waiting else count - count % multiple
+        left, waiting = rows[order[usable:]] if copy else order[usable:], waiting - usable
+        if usable and copy:
+            yield Piece(
+                table.subset(_piece(table, rows).order).copy_rows(0, count), order, 0, usable
+            )
+        elif usable:
+            yield _piece(table, order[:usable])

@@ -26,7 +26,7 @@ from fastgd.kernels import exact, gradient, moments
 from fastgd.kernels.arrays import Array, Floats, Indices, padded
 from fastgd.kernels.covariance import FAR
 from fastgd.kernels.losses import Loss
-from fastgd.kernels.rows import IN_ORDER, Data, Rows, Sparse
+from fastgd.kernels.rows import IN_ORDER, Data, Dense, Rows, Sparse
 from fastgd.kernels.simd import LANES
 from fastgd.lazy import lazy
 
@@ -158,13 +158,16 @@ class Table:
         weights = factors * self.weights if self.weights.size else factors
         return replace(self, weights=as_weights(weights, len(weights)))
 
-    def spread(self, count: int) -> Self:
-        """About ``count`` rows that carry weight, one at random from each stretch of the table."""
+    def spread(self, count: int, run: int = 1) -> Self:
+        """About ``count`` rows that carry weight: a ``run`` at random from each stretch of rows.
+
+        Runs make a poorer sample, but one that is many times quicker to read from columns.
+        """
         pool = self.rows if self.counted is None else self.counted
         total = pool.size or self.n_rows
         if total <= count:
             return self
-        picks = _spread(total, count).copy()
+        picks = _spread(total, count, run).copy()
         return self.subset(pool[picks] if pool.size else picks)
 
     def in_basis(self, basis: Basis | None) -> Self:
@@ -235,7 +238,10 @@ class Table:
 
     @lazy
     def _gradients(self) -> tuple[Data, Pass]:
-        return self.data(self.fastest), self.features.make_pass(self.fastest, self.rows)
+        X = self.fastest
+        if type(X) is Dense and X.width <= 64 and self.n_targets > 3:  # packing is soon repaid
+            X = self.features.staged
+        return self.data(X), self.features.make_pass(X, self.rows)
 
     def gradient(
         self, center: Floats, thetas: Floats, losses: list[Loss], slopes: bool = True
@@ -346,6 +352,13 @@ class Table:
         rows = self.features.make_pass(X, self.rows, extra=1)
         return float(rows.total(moments.longest_row, arguments, (1,), self.row_work, np.maximum)[0])
 
+    @lazy
+    def dense(self) -> "Table":
+        """A copy of all the rows, kept for the epochs to come. For small tables."""
+        parts = 1 + self.n_rows * self.width // 2**18
+        terms = self.features.take(self.rows, 0, self.n_rows, parts=parts)
+        return self.with_terms(terms, self.rows if self.rows.size else slice(None))
+
     def copy_rows(self, start: int, stop: int, center: Floats | None = None) -> "Table":
         """A range of this table's rows as a dense table of terms, less ``center``."""
         block = self.features.take(self.rows, start, stop, center)
@@ -361,7 +374,8 @@ class Table:
 
 
 @functools.lru_cache(maxsize=4)
-def _spread(total: int, count: int) -> Indices:
+def _spread(total: int, count: int, run: int) -> Indices:
+    total, count = total // run, count // run
     places = (np.arange(count) + np.random.default_rng(0).random(count)) * (total / count)
     picks = np.minimum(places.astype(np.int64), total - 1)
-    return picks[np.diff(picks, prepend=-1) > 0]
+    return (run * picks[np.diff(picks, prepend=-1) > 0, None] + np.arange(run)).ravel()

@@ -5,8 +5,6 @@ import operator
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from fastgd.data.features import BLOCK_VALUES
 from fastgd.data.moments import Moments
 from fastgd.data.source import Bend, View
@@ -19,22 +17,22 @@ if TYPE_CHECKING:
 
 def _blocks(table: "Table", view: View) -> Iterator[tuple[Any, Any]]:
     """The view's columns, a block of rows at a time, each with the rows that it holds."""
-    rows: Any
-    X, features = table.features.rows, table.features
-    if isinstance(X, Sparse) and view.columns is not None:
-        whole = features.matrix.whole
-        count = 1 + int(table.n_rows * table.row_entries) // (8 * BLOCK_VALUES)
-        for rows in np.array_split(
-            table.rows if table.rows.size else np.arange(table.n_rows), count
-        ):
-            yield whole[rows][:, view.columns], rows
-        return
-    for start, stop in features.ranges(table.n_rows):
-        rows = table.rows[start:stop] if table.rows.size else slice(start, stop)
-        if view.columns is not None:
-            yield features.take(table.rows, start, stop).take(view.columns, axis=1), rows
-        elif view.combinations is not None:
+    features, columns = table.features, view.columns
+    whole, held = features.matrix.whole if features.basis is None else None, float(table.width)
+    if columns is not None and isinstance(features.rows, Sparse):
+        held = table.row_entries / 8  # long blocks, since each costs a matrix of products
+    elif columns is not None and whole is not None and not table.rows.size:
+        held = len(columns)
+    size = int(BLOCK_VALUES // max(held, 0.125)) + 1
+    for start in range(0, table.n_rows, size):
+        stop = min(start + size, table.n_rows)
+        rows: Any = table.rows[start:stop] if table.rows.size else slice(start, stop)
+        if view.combinations is not None:
             yield features.take(table.rows, start, stop, view.center) @ view.combinations, rows
+        elif whole is None:
+            yield features.take(table.rows, start, stop)[:, columns], rows
+        else:
+            yield whole[rows][:, columns], rows
 
 
 def viewed_moments(table: "Table", view: View, bend: Bend | None) -> Moments:

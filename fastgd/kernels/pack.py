@@ -103,30 +103,21 @@ def _copy(values: Any, count: int, later: int, center: float, tile: Array, place
 
 
 @inline
-def _convert(
-    address: int,
-    stride: int,
-    kind: int,
-    count: int,
-    later: int,
-    center: float,
-    tile: Array,
-    place: int,
-) -> None:
-    """Read a run of one chunk, and prefetch the run that starts ``later`` rows on."""
+def _copy_run(address: int, stride: int, kind: int, rest: Any) -> bool:
+    """``_copy``, if the values are of a common type and lie side by side. Return whether it did."""
     if kind == 0 and stride == 8:
-        _copy(pointer_to(address, np.float64), count, later, center, tile, place)
+        _copy(pointer_to(address, np.float64), *rest)
     elif kind == 1 and stride == 4:
-        _copy(pointer_to(address, np.float32), count, later, center, tile, place)
+        _copy(pointer_to(address, np.float32), *rest)
     elif kind == 2 and stride == 8:
-        _copy(pointer_to(address, np.int64), count, later, center, tile, place)
+        _copy(pointer_to(address, np.int64), *rest)
     elif kind == 3 and stride == 4:
-        _copy(pointer_to(address, np.int32), count, later, center, tile, place)
+        _copy(pointer_to(address, np.int32), *rest)
     elif kind == 9 and stride == 1:
-        _copy(pointer_to(address, np.uint8), count, later, center, tile, place)
+        _copy(pointer_to(address, np.uint8), *rest)
     else:
-        for k in range(count):
-            tile[np.uintp(place + k)] = _number(address + k * stride, kind) - center
+        return False
+    return True
 
 
 @inline
@@ -142,35 +133,43 @@ def _find_chunk(X: Columns, j: int, row: int) -> int:
 
 
 @inline
+def _gather_column(
+    X: Columns, j: int, span: Span, runs: Indices, center: Floats, scratch: Scratch
+) -> int:
+    tile, top, size = scratch.tile, j * scratch.pitch, itemsize(scratch.tile)
+    k = start = stop = base = stride = kind = 0
+    middle = center[j] if center.size else 0.0
+    while k < span.count:
+        row: Any = np.int64(row_at(span.order, span.start + k))
+        if not start <= row < stop:
+            start, stop, base, stride, kind = read(X.chunks, 5 * _find_chunk(X, j, row), 5)
+        address = base + (row - start) * stride
+        run = min(runs[np.uintp(k)] if span.order.size else span.count - k, stop - row)
+        if run >= LANES:
+            plain = kind == (1 if size == 4 else 0) and stride == size and address % size == 0
+            if plain and run == span.count and center.size == 0:
+                return int(address)
+            later = np.int64(row_at(span.order, span.start + k + run)) - row
+            if _copy_run(address, stride, kind, (run, later, middle, tile, top + k)):
+                k += run
+                continue
+        for i in range(run if run >= LANES else 1):
+            tile[np.uintp(top + k)] = _number(address + i * stride, kind) - middle
+            k += 1
+    return int(np.int64(tile.ctypes.data) + top * size)
+
+
+@inline
 def gather_columns(X: Columns, span: Span, center: Floats, scratch: Scratch) -> None:
-    """Copy each column, less its centre, to the tile; and list in ``offsets`` where it starts.
+    """Copy each column, less its centre, to the tile; and list its address in ``offsets``.
 
     With an empty centre, a column that already is a run of the tile's type is only listed.
     """
-    tile, k = scratch.tile, 0
-    own_kind = 1 if itemsize(tile) == 4 else 0
-    while k < span.count:
-        # Consecutive rows are copied together, one column after another.
-        first = np.int64(row_at(span.order, span.start + k))
-        run = 1 if span.order.size else span.count
-        while k + run < span.count and span.order[span.start + k + run] == first + run:
-            run += 1
-        later = np.int64(row_at(span.order, span.start + k + run)) - first
-        for j in range(X.width):
-            done, middle = 0, center[j] if center.size else 0.0
-            scratch.offsets[j] = np.int64(tile.ctypes.data) + j * scratch.pitch * itemsize(tile)
-            while done < run:
-                row = first + done
-                start, stop, base, stride, kind = read(X.chunks, 5 * _find_chunk(X, j, row), 5)
-                count = min(run - done, stop - row)
-                address, place = base + (row - start) * stride, j * scratch.pitch + k + done
-                plain = kind == own_kind and stride == itemsize(tile) and address % stride == 0
-                if plain and count == span.count and center.size == 0:
-                    scratch.offsets[j] = address
-                else:
-                    _convert(address, stride, kind, count, later, middle, tile, place)
-                done += count
-        k += run
+    runs, order = scratch.offsets[X.width :], span.order[span.start :][: span.count]
+    for k in range(order.size - 1, -1, -1):  # how many consecutive rows start at each position
+        runs[k] = runs[k + 1] + 1 if k + 1 < order.size and order[k + 1] == order[k] + 1 else 1
+    for j in range(X.width):
+        scratch.offsets[j] = _gather_column(X, j, span, runs, center, scratch)
 
 
 @_pack.register(Columns)

@@ -122,6 +122,7 @@ def _step_dense(
     b, b_total, averaging = v[d + INTERCEPT], 0.0, plan[FLAT_TAIL, 0] > 0.0
     ahead, loss = locate(X, span, scratch.offsets), rule.loss
     last = (d - 1) // LANES * LANES  # the only vector that may be short
+    v_last = load(v, last)  # kept in a register, as every step waits for it
     for k in range(0, span.count, 4):
         starts = read(scratch.offsets, k, 4)
         dots, lengths, overlaps = zeros(4, v), zeros(4, v), zeros(6, v)
@@ -135,11 +136,9 @@ def _step_dense(
         prefetch(X.values, plus(first, pace * last))
         request_ends(X, scratch.offsets, k, ahead)
         x, ending = _rows(X, starts, last, d - last, scaling)
-        dots, lengths, overlaps = (
-            dots + x * load(v, last),
-            lengths + ending * x,
-            overlaps + pairs(ending, x),
-        )
+        dots += x * v_last
+        lengths += ending * x
+        overlaps += pairs(ending, x)
         if d == 1:
             p, n, o = firsts(dots), firsts(lengths), firsts(overlaps)
         else:
@@ -168,7 +167,9 @@ def _step_dense(
         c = e0 * g0, e1 * g1, e2 * g2, e3 * g3
         a = e0 * (g0 * q[0]), e1 * (g1 * q[1]), e2 * (g2 * q[2]), e3 * (g3 * q[3])
         b += one * (c[0] + c[1] + c[2] + c[3])
-        store(v, last, add_rows(load(v, last), ending * a))
+        v_last = add_rows(
+            v_last, ending * (g0 * q[0], g1 * q[1], g2 * q[2], g3 * q[3]) * (e0, e1, e2, e3)
+        )
         tail, flat = read(plan[TAIL], k, 4), read(plan[FLAT_TAIL], k, 4)
         credit = a[0] * tail[0], a[1] * tail[1], a[2] * tail[2], a[3] * tail[3]
         if averaging:
@@ -183,6 +184,7 @@ def _step_dense(
         prefetch(X.values, plus(second, pace * last))
         met = scratch.residuals[np.uintp(k) :]
         met[0], met[1], met[2], met[3] = r0, r1, r2, r3
+    store(v, last, v_last)
     v[d + INTERCEPT] = b
     total[d + INTERCEPT] += one * b_total
 

@@ -35,11 +35,16 @@ def _encrypt(x: np.uint64, key: np.uint64, bits: np.uint64, height: np.uint64) -
 
 @inline
 def _permute(n: int, key: int, out: Indices) -> None:
-    bits = _U(3)
+    bits, secret = _U(3), _scramble(_scramble(_U(key)) ^ _GOLDEN)
+    if n == out.size < 16:  # these would spend long walking the smallest grid, so: Fisher-Yates
+        for k in range(n):
+            other = ((_scramble(secret + _U(k) * _ODD) >> _U(32)) * _U(k + 1)) >> _U(32)
+            out[k] = out[other]
+            out[other] = k
+        return
     while _U(4) << (bits + bits) <= _U(n):
         bits += _U(1)
     height = max(_U(4), (_U(n - 1) >> bits) + _U(1))
-    secret = _scramble(_scramble(_U(key)) ^ _GOLDEN)
     for k in range(out.size):
         out[k] = _encrypt(_U(k), secret, bits, height)
     for k in range(out.size):
@@ -55,20 +60,26 @@ def permute(n: int, key: int, out: Indices) -> None:
 
 
 @kernel
-def shuffle_windows(starts: Indices, stops: Indices, key: int, rows: Indices, out: Indices) -> None:
-    """For each row of ``starts`` and ``stops``, append the rows of those runs, shuffled."""
+def shuffle_windows(
+    starts: Indices, stops: Indices, key: int, rows: Indices, out: Indices, first: int
+) -> None:
+    """For each row of ``starts`` and ``stops``, append the rows of those runs to ``out``, shuffled.
+
+    Unless ``first`` is -1, ``rows`` keeps them unshuffled, and ``out`` gets ``first`` plus places
+    in it. Otherwise ``rows`` needs room for only one window.
+    """
     done = 0
     for window in range(len(starts)):
-        count = 0
+        count, listed = 0, rows[0 if first < 0 else done :]
         for run in range(starts.shape[1]):
-            first, some = starts[window, run], rows[count:]
-            for k in range(stops[window, run] - first):
-                some[k] = first + k
-            count += stops[window, run] - first
+            row, some = starts[window, run], listed[count:]
+            for k in range(stops[window, run] - row):
+                some[k] = row + k
+            count += stops[window, run] - row
         part = out[done : done + count]
         _permute(count, key + window, part)
         for k in range(count):
-            part[k] = rows[np.uintp(part[k])]
+            part[k] = listed[np.uintp(part[k])] if first < 0 else first + done + part[k]
         done += count
 
 

@@ -133,8 +133,8 @@ def descend(
             new, t = yield from wolfe_search(point, step, l1, slack)
         hidden = t > 0 and track.ceiling < 1e-6 * point.value  # behind the rounding of wild targets
         stalls = 0 if new.value < point.value or hidden else stalls + (1 if t == 0 else 0.25)
-        # Near corners damping stays high, unless steps are timid and an L1 search cannot help that.
-        timid = l1 and point.value - new.value > 1.5 * fall
+        # Near corners damping stays high, for as long as that does not make steps timid.
+        timid = point.value - new.value > 1.5 * fall
         least = min(track.damping, DAMPING) if track.smoothed and not timid else 1e-6
         track.damping = within(track.damping * (4.0 if t < 0.5 else 0.25), least, 1.0)
         track.move_to(new)

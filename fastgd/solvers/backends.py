@@ -99,8 +99,7 @@ def on_steps(table: Table, recipe: Recipe) -> Epochs:
     scaling = recipe.scaling if recipe.standardize else None
     stepper = Stepper(table, recipe.batch_size, scaling, sequential=recipe.sequential)
     whole = m <= min(stepper.piece_size, m if key is None else order.window_rows(table))
-    if whole and stepper.copies:
-        table = table.copy_rows(0, m)
+    whole &= not stepper.copies
     rule, state = Rule(recipe.rate, longest=max(256, d // 2)), new_state(d)
 
     def advance(theta: Floats, first: int, count: int) -> Floats:
@@ -109,7 +108,7 @@ def on_steps(table: Table, recipe: Recipe) -> Epochs:
             orders = np.empty((count, 0), np.int64)
             if key is not None:
                 orders = order.permutations(m, key + first, count)
-            stepper.run(table, 0, orders, 0, m, rule, state, rows)
+            stepper.run(stepper.table, 0, orders, 0, m, rule, state, rows)
         else:
             rows[0, -1] = stepper.epoch(key if key is None else key + first, [rule], state[None])[0]
             rows[0, :-1] = state[WEIGHTS, : d + 1]

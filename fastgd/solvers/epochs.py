@@ -103,7 +103,7 @@ class Watch:
 
     def __init__(self, table: Table, center: Floats, start: Floats, monotone: bool) -> None:
         self.table, self.center, self.start, self.monotone = table, center, start, monotone
-        self.sample, self.best = table.spread(256), math.inf
+        self.sample, self.best = table.spread(256, 8), math.inf
         self.scale = 0.0  # the cost of the start or of zeros, whichever is larger, once measured
 
     def _measure(self, theta: Floats) -> float:

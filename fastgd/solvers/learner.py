@@ -25,7 +25,7 @@ _MEDIAN_SIZE = 0.6745  # of a standard normal value
 def _some(table: Table) -> Table:
     """A sample of the rows, in a form that is cheap to read many times."""
     some = table.spread(2048)
-    return some.copy_rows(0, some.n_rows) if some.features.by_row is None else some
+    return some.dense if some.features.basis else some
 
 
 @dataclass

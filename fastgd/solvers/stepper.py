@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastgd.data.features import BLOCK_VALUES, left_to_center
-from fastgd.data.order import copied, in_order, is_on_disk, shuffled
+from fastgd.data.order import in_order, is_on_disk, shuffled
 from fastgd.data.table import Table
 from fastgd.data.workspace import CALL_WORK, center_for, make_scratch, pad, tile_rows
 from fastgd.kernels import team
@@ -19,6 +19,7 @@ from fastgd.kernels.rows import Data, Rows, Scratch, Sparse
 from fastgd.kernels.rule import PLAN_ROWS, STATE_ROWS, Rule, Scaling
 from fastgd.kernels.threads import MAX_PARTS, count_threads, helpers, one_ahead
 
+_COPIED_VALUES = 3 * 2**20  # up to 24 MB of scattered rows are copied once, not in every epoch
 _SHARE_WORK = 2**14  # the least in a thread's share of a batch
 
 
@@ -33,18 +34,21 @@ class Stepper:
     def __init__(
         self, table: Table, batch_size: int, scaling: Scaling | None, *, sequential: bool = False
     ) -> None:
-        self.table, self.scaling, self.sequential = table, scaling, sequential
         self.batch_size = min(batch_size, table.n_rows)
-        features = table.features
-        scattered = features.by_row is None or is_on_disk(table)
-        if isinstance(features.by_row, Sparse) and scaling is not None:
+        scattered = table.features.by_row is None or is_on_disk(table)
+        if isinstance(table.features.by_row, Sparse) and scaling is not None:
             scattered = table.sparse_rows is None
         small = self.batch_size == 1 or self.batch_size * table.width <= 8 * BLOCK_VALUES
-        self.copies = scattered and small and not sequential
+        self.copies = scattered and small and not sequential  # of each piece, as it comes
+        if self.copies and table.n_rows * (table.width + 7) <= _COPIED_VALUES:
+            table, self.copies = table.dense, False
+        self.table, self.scaling, self.sequential = table, scaling, sequential
+        features = table.features
         work = table.width * 2 + 4 if sequential else features.row_work
         rows = BLOCK_VALUES // table.width if self.copies else int(min(2**20, CALL_WORK // work))
         shares = self.batch_size * features.row_work // max(_SHARE_WORK, 64 * table.width)
         self._parts = 1 if sequential else int(max(1, min(max(2, MAX_PARTS // 4), shares)))
+        self._shared = self._parts > 1  # whether assistants may take part in a batch
         self._strikes = self._rest = 0  # calls that found the cores busy; calls to go alone for
         self.piece_size = self.batch_size * max(1, rows // self.batch_size)
 
@@ -53,13 +57,13 @@ class Stepper:
 
         Return each target's weighted sum of the losses met.
         """
-        pieces = in_order(self.table, self.piece_size)
-        if key is not None:
-            pieces = shuffled(self.table, self.piece_size, key, self.batch_size, self._parts == 1)
-        if self.copies:
-            pieces = map(copied, pieces)
-            if self.table.n_rows > self.piece_size:
-                pieces = one_ahead(pieces, self.table.features.n_jobs)
+        table, size, copy = self.table, self.piece_size, self.copies
+        if key is None:
+            pieces = in_order(table, size, copy)
+        else:
+            pieces = shuffled(table, size, key, self.batch_size, copy=copy, warm=not self._shared)
+        if copy and table.n_rows > size:
+            pieces = one_ahead(pieces, table.features.n_jobs)
         met = np.zeros((len(rules), 1, 1))
         for table, order, start, stop in pieces:
             for target, rule in enumerate(rules):
@@ -117,7 +121,7 @@ class Stepper:
         )
         listed = d + 1 if isinstance(data.X, Sparse) else 0
         method = MiniBatch(self.batch_size, shared, np.arange(listed), np.zeros(listed, np.uint8))
-        spare = min(parts, count_threads(features.n_jobs)) - 1 if parts > 1 else 0
+        spare = min(parts, count_threads(features.n_jobs)) - 1 if self._shared else 0
         if self._rest:
             self._rest, spare = self._rest - 1, 0
         began, idle = time.perf_counter(), time.perf_counter() - time.thread_time()

@@ -68,6 +68,6 @@ def _best_sample(
 
 def _is_uneven(table: Table) -> bool:
     """Whether heavy tails or rare dummies put rows so far out that no sample is typical."""
-    some = table.spread(1024)
+    some = table.spread(1024, 8)
     scaling = standardizing(some.moments(diagonal=True))
     return some.longest_row(*scaling) > 12 * table.width

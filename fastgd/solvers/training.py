@@ -150,7 +150,7 @@ class Training:
         idlers = [zero]
         if self._started is not None and self._started.thetas.any() and not learner.idle:
             idlers.append(self._started)
-        for rows in table.spread(256), table:
+        for rows in table.spread(256, 8), table:
             idle = max(mean_losses(rows, rows.weight, idler, losses).max() for idler in idlers)
             learner.idle = max(learner.idle, float(idle))
             worst = np.maximum(met, mean_losses(rows, rows.weight, model, losses)).max()

@@ -16,6 +16,7 @@ from scipy import sparse
 from benchmarks import tables
 from fastgd import GDRegressor, SGDRegressor, scan
 from fastgd.data import order
+from fastgd.data.table import Table
 from fastgd.kernels.losses import LOSSES
 from tests.oracles import correlated, excess, objective, scattered
 
@@ -125,15 +126,16 @@ def test_a_source_may_be_tied_to_its_thread(base):
 def test_a_memory_map_is_read_in_long_runs(rng, tmp_path, monkeypatch):
     X, y = correlated(rng, 200_000, 8)
     np.save(tmp_path / "X.npy", X)
-    mapped, runs, copied = np.load(tmp_path / "X.npy", mmap_mode="r"), [], order.copied
+    mapped, runs, copy_rows = np.load(tmp_path / "X.npy", mmap_mode="r"), [], Table.copy_rows
     monkeypatch.setattr(order, "_DISK_BYTES", 0)
     monkeypatch.setattr(order, "_DISK_VALUES", 2**19)
+    monkeypatch.setattr("fastgd.solvers.stepper._COPIED_VALUES", 0)
 
-    def counting(piece):
-        runs.append(np.count_nonzero(np.diff(np.sort(piece.order)) > 1) + 1)
-        return copied(piece)
+    def counting(table, start, stop):
+        runs.append(np.count_nonzero(np.diff(table.rows[start:stop]) != 1) + 1)
+        return copy_rows(table, start, stop)
 
-    monkeypatch.setattr("fastgd.solvers.stepper.copied", counting)
+    monkeypatch.setattr(Table, "copy_rows", counting)
     assert excess(GDRegressor().fit(mapped, y), X, y) < 1e-12
     assert excess(SGDRegressor(max_iter=1, random_state=0).fit(mapped, y), X, y) < 0.01
     assert len(X) / sum(runs) > 500

@@ -26,5 +26,5 @@ def test_all_orders_of_a_few_rows_are_equally_likely():
 
 def test_any_stretch_of_an_epoch_represents_a_sorted_table():
     table = Table.read(np.zeros((10**6, 10)), np.zeros(10**6))
-    order = next(shuffled(table, 10**6, 0)).order
+    order = np.concatenate([piece.order for piece in shuffled(table, 10**6, 0)])
     assert np.abs(order.reshape(-1, 10_000).mean(axis=1) / 5e5 - 1).max() < 0.03
