@@ -46,17 +46,24 @@ def _frozen(array: Array) -> Array:
     return view
 
 
+def _plain_size(array: Array) -> int:
+    """The size of the values, if they are floats that kernels can read down each column."""
+    plain = array.dtype in FLOATS and array.strides[0] == array.itemsize and array.flags.aligned
+    return array.itemsize if plain else 0
+
+
 def _from_columns(columns: list[list[Array]]) -> Columns:
-    chunks = []
+    chunks, sizes = [], set()
     for column in columns:
         row = 0
         for part in column:
             address = part.__array_interface__["data"][0]
             chunks.append((row, row + len(part), address, part.strides[0], CODES[part.dtype]))
+            sizes.add(0 if row else _plain_size(part))
             row += len(part)
-    first, kinds = [0, *itertools.accumulate(map(len, columns))], {chunk[4] for chunk in chunks}
-    table, kind = np.array(chunks, np.int64).reshape(-1, 5), kinds.pop() if len(kinds) == 1 else -1
-    return Columns(table, np.array(first, np.int64), kind, len(columns))
+    first = np.array([0, *itertools.accumulate(map(len, columns))], np.int64)
+    plain = sizes.pop() if len(sizes) == 1 else 0
+    return Columns(np.array(chunks, np.int64).reshape(-1, 5), first, plain, len(columns))
 
 
 def as_dense(array: Array) -> Dense | None:
@@ -80,7 +87,7 @@ def _from_array(array: Array) -> Dense | Columns:
     chunks, first = np.empty((d, 5), np.int64), np.arange(d + 1, dtype=np.int64)
     chunks[:] = 0, m, 0, down, kind
     chunks[:, 2] = array.__array_interface__["data"][0] + across * first[:d]
-    return Columns(chunks, first, kind, d)
+    return Columns(chunks, first, _plain_size(array), d)
 
 
 def _from_sparse(X: Any, name: str, n_jobs: int | None) -> Matrix:

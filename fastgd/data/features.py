@@ -1,15 +1,13 @@
 """The terms of a matrix in memory: how kernels should read them, predictions, and what is wrong."""
 
-import functools
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from fastgd.data.cells import LARGEST, check_finite, describe, place
 from fastgd.data.containers import Matrix
 from fastgd.data.polynomial import Basis
-from fastgd.data.workspace import Pass, center_for, make_scratch, tile_rows
+from fastgd.data.workspace import Pass, Tiling, center_for, make_scratch, tile_rows, tiling_for_sums
 from fastgd.kernels.arrays import Array, Floats, Indices, aligned, padded
 from fastgd.kernels.pack import unpack
 from fastgd.kernels.products import predict
@@ -45,28 +43,35 @@ class Features:
         """The rows, if each lies in one piece, as steps on single rows need."""
         return self.rows if isinstance(self.rows, Dense | Sparse) else None
 
-    def make_pass(
-        self, X: Rows, order: Indices, products: bool = False, extra: int = 0, dtype: Any = "f8"
-    ) -> Pass:
-        """A pass in one of the layouts. The last three describe the tile, as in ``workspace``."""
-        n_rows = order.size or self.matrix.n_rows
-        rows = min(padded(n_rows), tile_rows(X, products) * (2 if dtype == "f4" else 1))
-        scratch = functools.partial(make_scratch, X, rows, extra=extra, dtype=dtype)
-        return Pass(order, n_rows, self.n_jobs, scratch)
+    def make_pass(self, X: Rows, tiling: Tiling, order: Indices) -> Pass:
+        """A pass over the rows in an order, in one of the layouts."""
+        return Pass(X, tiling, order, order.size or self.matrix.n_rows, self.n_jobs)
+
+    def room_for(self, count: int) -> Floats:
+        """Memory that ``take`` can put this many rows in."""
+        stride = self.width if self.width <= 4 else self.width + -self.width % LANES
+        return aligned(count + -count % LANES, stride, make=np.empty)
 
     def take(
-        self, order: Indices, start: int, stop: int, center: Floats | None = None, parts: int = 1
+        self,
+        order: Indices,
+        start: int,
+        stop: int,
+        center: Floats | None = None,
+        *,
+        parts: int = 1,
+        room: Floats | None = None,
     ) -> Floats:
         """Positions ``start`` to ``stop`` of an order as float64 rows, less ``center``."""
         X, count = self.staged, stop - start
-        out = aligned(count + -count % LANES, X.width + -X.width % LANES, make=np.empty)
+        out = self.room_for(count) if room is None else room
         center, share = (
             np.zeros(X.width) if center is None else np.array(center),
             padded(-(-count // parts)),
         )
 
         def fill(part: int) -> None:
-            first, scratch = start + part * share, make_scratch(X, min(share, tile_rows(X)))
+            first, scratch = start + part * share, make_scratch(X, Tiling(tile_rows(X)), share)
             unpack(X, center, order, first, min(stop, first + share), scratch, out[part * share :])
 
         in_parallel(fill, parts, self.n_jobs)
@@ -90,7 +95,8 @@ class Features:
             raise ValueError(NO_ROWS)
         fitted = np.empty((len(thetas), n_rows))
         arguments = X, center_for(X, center), uncentered(X, center, thetas), fitted
-        if self.make_pass(X, order).total(predict, arguments, (1,), self.row_work * len(thetas))[0]:
+        rows = self.make_pass(X, tiling_for_sums(X, not order.size, len(thetas) > 1), order)
+        if rows.total(predict, arguments, (1,), self.row_work * len(thetas))[0]:
             self.check_values()
         return fitted.T
 

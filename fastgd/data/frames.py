@@ -68,23 +68,25 @@ def as_block(X: Any) -> Array | None:
 def columns_of(X: Any, name: str) -> list[list[Array]]:
     """The chunks of each column of a table."""
     if _is(X, "pandas", "DataFrame"):
-        columns = X.items()
+        columns, read = X.items(), _pandas_parts
     elif _is(X, "polars", "DataFrame"):
-        columns = zip(X.columns, X.get_columns(), strict=True)
+        columns, read = zip(X.columns, X.get_columns(), strict=True), _polars_parts
     else:
-        columns = zip(X.column_names, X.columns, strict=True)
-    return [chunks_of(column, name, label) for label, column in columns]
+        columns, read = zip(X.column_names, X.columns, strict=True), _arrow_parts
+    return [_checked(read(column), column, name, label) for label, column in columns]
 
 
-def chunks_of(column: Any, name: str, label: Any = None) -> list[Array]:
+def chunks_of(column: Any, name: str) -> list[Array]:
     """The chunks of one column, of which there may be none. Nulls become NaN."""
     if _is(column, "pandas", "Series"):
-        kind, parts = column.dtype, _pandas_parts(column)
-    elif _is(column, "polars", "Series"):
-        kind, parts = column.dtype, _polars_parts(column)
-    else:
-        kind, parts = column.type, _arrow_parts(column)
+        return _checked(_pandas_parts(column), column, name, None)
+    read = _polars_parts if _is(column, "polars", "Series") else _arrow_parts
+    return _checked(read(column), column, name, None)
+
+
+def _checked(parts: list[Array] | None, column: Any, name: str, label: Any) -> list[Array]:
     if parts is None:
+        kind = column.dtype if hasattr(column, "dtype") else column.type
         where = name if label is None else f"{name}, column {label!r}"
         raise ValueError(
             f"{where} has the type {kind}. Convert it to numbers first: "

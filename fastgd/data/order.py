@@ -1,5 +1,6 @@
 """The orders in which an epoch meets the rows, handed out in pieces of bounded size."""
 
+from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -38,16 +39,33 @@ def is_on_disk(table: Table) -> bool:
     )
 
 
+class _Copier:
+    """Copies pieces to two buffers in turn, so that one can be filled while the other is in use.
+
+    Fresh memory for each piece would cost several times as much as the copying.
+    """
+
+    def __init__(self) -> None:
+        self.rooms = deque([np.empty(0), np.empty(0)])
+
+    def __call__(self, table: Table, start: int, stop: int) -> Table:
+        self.rooms.rotate()
+        if len(self.rooms[0]) < stop - start:
+            self.rooms[0] = table.features.room_for((stop - start) * 65 // 64)
+        return table.copy_rows(start, stop, room=self.rooms[0])
+
+
 def _piece(table: Table, positions: Indices) -> Piece:
     return Piece(table, table.rows[positions] if table.rows.size else positions, 0, len(positions))
 
 
 def in_order(table: Table, size: int, copy: bool) -> Iterator[Piece]:
     """The rows as they lie, or a dense ``copy`` of each piece."""
+    copier = _Copier()
     for start in range(0, table.n_rows, size):
         stop = min(start + size, table.n_rows)
         if copy:
-            yield Piece(table.copy_rows(start, stop), IN_ORDER, 0, stop - start)
+            yield Piece(copier(table, start, stop), IN_ORDER, 0, stop - start)
         else:
             yield Piece(table, table.rows, start, stop)
 
@@ -87,7 +105,7 @@ def shuffled(
     if table.n_rows <= window_rows(table):
         yield _piece(table.dense if copy else table, permutations(table.n_rows, key, 1)[0])
         return
-    X, left, waiting = table.features.by_row, IN_ORDER, table.n_rows
+    X, left, waiting, copier = table.features.by_row, IN_ORDER, table.n_rows, _Copier()
     # Short rows met at random each wait for memory, unless their window was just read in order.
     warm &= table.width <= 32 and isinstance(X, Dense) and not (table.rows.size or copy)
     for starts, stops, secret in _windows(table, key, 1 if warm else size):
@@ -102,8 +120,6 @@ def shuffled(
         usable = count if count == waiting else count - count % multiple
         left, waiting = rows[order[usable:]] if copy else order[usable:], waiting - usable
         if usable and copy:
-            yield Piece(
-                table.subset(_piece(table, rows).order).copy_rows(0, count), order, 0, usable
-            )
+            yield Piece(copier(table.subset(_piece(table, rows).order), 0, count), order, 0, usable)
         elif usable:
             yield _piece(table, order[:usable])

@@ -21,12 +21,19 @@ from fastgd.data.moments import Moments, surveyed
 from fastgd.data.polynomial import Basis
 from fastgd.data.source import Bend, View, costs_on_cpu, is_mostly_empty, product_work
 from fastgd.data.views import viewed_moments
-from fastgd.data.workspace import Pass, center_for, make_scratch
+from fastgd.data.workspace import (
+    Pass,
+    Tiling,
+    center_for,
+    make_scratch,
+    tiling_for_moments,
+    tiling_for_sums,
+)
 from fastgd.kernels import exact, gradient, moments
 from fastgd.kernels.arrays import Array, Floats, Indices, padded
 from fastgd.kernels.covariance import FAR
 from fastgd.kernels.losses import Loss
-from fastgd.kernels.rows import IN_ORDER, Data, Dense, Rows, Sparse
+from fastgd.kernels.rows import IN_ORDER, Columns, Data, Dense, Rows, Sparse
 from fastgd.kernels.simd import LANES
 from fastgd.lazy import lazy
 
@@ -237,17 +244,24 @@ class Table:
         return (self.sparse_rows or self.features.staged) if isinstance(X, Sparse) else X
 
     @lazy
-    def _gradients(self) -> tuple[Data, Pass]:
-        X = self.fastest
-        if type(X) is Dense and X.width <= 64 and self.n_targets > 3:  # packing is soon repaid
-            X = self.features.staged
-        return self.data(X), self.features.make_pass(X, self.rows)
+    def _passes(self) -> dict[bool, tuple[Data, Pass]]:
+        return {}
+
+    def _pass_for_sums(self, twice: bool) -> tuple[Data, Pass]:
+        """A pass that is kept, since a descent makes many."""
+        if twice not in self._passes:
+            X = self.fastest
+            if type(X) in (Dense, Columns) and X.width <= 64 and self.n_targets > 3:
+                X = self.features.staged  # packing is soon repaid
+            tiling = tiling_for_sums(X, not self.rows.size, twice)
+            self._passes[twice] = self.data(X), self.features.make_pass(X, tiling, self.rows)
+        return self._passes[twice]
 
     def gradient(
         self, center: Floats, thetas: Floats, losses: list[Loss], slopes: bool = True
     ) -> Floats:
         """For each theta, the summed gradient and then the sums of ``kernels.gradient``."""
-        (data, rows), d = self._gradients, self.width
+        (data, rows), d = self._pass_for_sums(slopes or len(thetas) > 3), self.width
         X, shape = data.X, (len(thetas), padded(d + gradient.SUMS))
         at = center_for(X, center), uncentered(X, center, thetas), np.array(losses), slopes
         sums = rows.total(gradient.gradient, (data, *at), shape, self.row_work * len(thetas))
@@ -263,7 +277,7 @@ class Table:
         terms = (self.features.basis or Basis.plain(d, 1, False, False)).terms()
         work, out = np.zeros((3, d * exact.PAIR)), np.zeros((len(powers), d + 1, exact.PAIR))
         arguments = self.data(columns.staged), terms, np.array(center), powers, work
-        scratch = make_scratch(columns.staged, LANES)
+        scratch = make_scratch(columns.staged, Tiling(LANES))
         exact.exact_gradient(*arguments, self.rows, 0, self.n_rows, scratch, out)
         return out[..., 0] / self.weight
 
@@ -329,7 +343,8 @@ class Table:
             theta = uncentered(X, bend.center, bend.theta)
             at = moments.Curvature(theta, bend.target, bend.loss, bend.damping)
         products = 0.0 if diagonal else product_work(self.row_entries, isinstance(X, Sparse))
-        rows = self.features.make_pass(X, self.rows, not diagonal, self.n_targets + 1, dtype)
+        tiling = tiling_for_moments(X, self.n_targets, diagonal, dtype)
+        rows = self.features.make_pass(X, tiling, self.rows)
         shape, work = (2 if diagonal else size, size), 2 * self.row_work + products
         sums = rows.total(moments.moments, (self.data(X), origin, at), shape, work)
         basis = self.features.basis
@@ -349,21 +364,19 @@ class Table:
         left = left_to_center(X, center)
         empty = 0.0 if left is None else float(gain @ left**2)
         arguments = X, np.array(center if left is None else left), np.array(gain), empty
-        rows = self.features.make_pass(X, self.rows, extra=1)
+        rows = self.features.make_pass(X, tiling_for_moments(X, 0, True, "f8"), self.rows)
         return float(rows.total(moments.longest_row, arguments, (1,), self.row_work, np.maximum)[0])
 
     @lazy
     def dense(self) -> "Table":
         """A copy of all the rows, kept for the epochs to come. For small tables."""
-        parts = 1 + self.n_rows * self.width // 2**18
-        terms = self.features.take(self.rows, 0, self.n_rows, parts=parts)
-        return self.with_terms(terms, self.rows if self.rows.size else slice(None))
+        return self.copy_rows(0, self.n_rows, parts=1 + self.n_rows * self.width // 2**18)
 
-    def copy_rows(self, start: int, stop: int, center: Floats | None = None) -> "Table":
-        """A range of this table's rows as a dense table of terms, less ``center``."""
-        block = self.features.take(self.rows, start, stop, center)
+    def copy_rows(self, start: int, stop: int, **options: Any) -> "Table":
+        """A range of this table's rows as a dense table of terms, by ``Features.take``."""
+        terms = self.features.take(self.rows, start, stop, **options)
         return self.with_terms(
-            block, self.rows[start:stop] if self.rows.size else slice(start, stop)
+            terms, self.rows[start:stop] if self.rows.size else slice(start, stop)
         )
 
     def with_terms(self, terms: Any, rows: Indices | slice) -> "Table":

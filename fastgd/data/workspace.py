@@ -1,8 +1,8 @@
 """How a pass over rows in memory is cut into tiles for the cache and parts for the threads."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+import sys
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,33 +17,59 @@ _TILE_VALUES = 2**20
 _NOTHING = np.empty(0)
 
 
-def tile_rows(X: Rows, products: bool = False) -> int:
+class Tiling(NamedTuple):
+    """The shape of a thread's working space."""
+
+    rows: int
+    extra: int = 0  # columns beside X's
+    dtype: str = "f8"
+    copied: bool = True  # False if ``Columns`` will be read where they lie, but for a few last rows
+
+
+def tile_rows(X: Rows) -> int:
     """Rows to a tile, so that it is still in a near cache when it is read the second time."""
     if isinstance(X, Sparse):
-        return 32
-    if isinstance(X, Dense):
-        return max(32, min(512, 2**15 // X.width) // 32 * 32)
-    wanted = 256  # long enough to repay adding up each product's lanes
-    if not products and isinstance(X.source if isinstance(X, Staged) else X, Columns):
+        wanted = max(32, min(512, 1024 * len(X.starts) // max(1, int(X.starts[-1]))))
+    elif isinstance(X, Dense):
+        wanted = max(32, min(512, 2**15 // X.width))
+    else:
         # Separate columns are separate streams from memory, and each needs a long run to be quick.
-        copied = isinstance(X, Staged) or X.kind not in (0, 1)
-        wanted = min(max(2**16 // X.width, 64 if copied else 256), 512 if copied else 2048)
-    return max(16, min(wanted, _TILE_VALUES // X.width) // 32 * 32)
+        separate = isinstance(X.source if isinstance(X, Staged) else X, Columns)
+        wanted = max(64, min(512, 2**14 // X.width)) if separate else 256
+        wanted = min(wanted, _TILE_VALUES // X.width)
+    return max(16, wanted // 32 * 32)
 
 
-def make_scratch(X: Rows, rows: int, *, extra: int = 0, dtype: Any = np.float64) -> Scratch:
-    """Working space for tiles of ``rows`` rows, with room for ``extra`` columns beside X's."""
+def tiling_for_sums(X: Rows, in_order: bool, twice: bool) -> Tiling:
+    """For predictions and losses, and for gradients, which read a tile ``twice``."""
+    if not (isinstance(X, Columns) and X.plain and in_order):
+        return Tiling(tile_rows(X))
+    rows = max(256, min(2048, 2**16 // X.width // 32 * 32)) if twice else 2048
+    return Tiling(rows, copied=False)
+
+
+def tiling_for_moments(X: Rows, n_targets: int, diagonal: bool, dtype: str) -> Tiling:
+    """For products, tiles are long enough to repay adding up each product's lanes."""
+    rows = tile_rows(X)
+    if not (diagonal or isinstance(X, Sparse)):
+        rows = max(16, min(256, _TILE_VALUES // X.width) // 32 * 32)
+    return Tiling(rows * (2 if dtype == "f4" else 1), n_targets + 1, dtype)
+
+
+def make_scratch(X: Rows, tiling: Tiling, most: int = sys.maxsize) -> Scratch:
+    """Working space for tiles, of no more rows than the ``most`` that there are."""
+    rows, size, tile = min(tiling.rows, most), padded(X.width + tiling.extra), _NOTHING
     # A pitch just off a power of two keeps the columns from competing for one cache set.
-    pitch, size, tile = padded(rows) + 16, padded(X.width + extra), _NOTHING
+    pitch, length = padded(rows * tiling.copied) + 16, padded(rows) + 48
     if isinstance(X, Staged):
-        tile = aligned(size * pitch + 48, dtype=dtype)
-    elif isinstance(X, Columns):  # most of it is never touched, and so never backed by memory
-        tile = aligned(size * pitch, dtype=np.float32 if X.kind == 1 else dtype, make=np.empty)
-    elif extra:
+        tile = aligned(size * pitch + 48, dtype=tiling.dtype)
+    elif isinstance(X, Columns):
+        tile = aligned(size * pitch, dtype=f"f{X.plain or 8}", make=np.empty)
+    elif tiling.extra:
         tile = np.zeros(2 * size)
-    vectors = aligned(3, pitch + 32)
+    vectors = aligned(3, length)
     vectors[1] = 1.0
-    offsets = np.empty(pitch + 32 + AHEAD + (size if tile.size else 0), np.int64)
+    offsets = np.empty(length + AHEAD + (size if tile.size else 0), np.int64)
     return Scratch(rows, pitch, tile, offsets, vectors[0], vectors[1], vectors[2])
 
 
@@ -63,17 +89,17 @@ class Pass:
     """Takes kernels over the rows in ``order``, or over all, and keeps their scratch for reuse."""
 
     def __init__(
-        self, order: Indices, n_rows: int, n_jobs: int | None, scratch: Callable[[], Scratch]
+        self, X: Rows, tiling: Tiling, order: Indices, n_rows: int, n_jobs: int | None
     ) -> None:
         self._order, self._n_rows, self._n_jobs = order, n_rows, n_jobs
-        self._new_scratch = scratch
+        self._space = X, tiling, padded(n_rows)
         self._spare: list[Scratch] = []
 
     def _run(self, kernel: Any, arguments: Any, start: int, stop: int, out: Floats) -> None:
         try:
             scratch = self._spare.pop()
         except IndexError:
-            scratch = self._new_scratch()
+            scratch = make_scratch(*self._space)
         kernel(*arguments, self._order, start, stop, scratch, out)
         self._spare.append(scratch)
 

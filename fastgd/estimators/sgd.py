@@ -207,7 +207,7 @@ class SGDRegressor(SGDParameters):
             learner = self._new_learner(table, settings, basis, start, self._draw_key())
             learner.states[:, CLOCK, STEPS] = self._learner.steps if fitted else 0.0
         training = Training(learner, settings, Stopping(1, None, 1), table, basis)
-        with serial_blas(table.width):
+        with serial_blas(table.width, matrices=settings.batch_size > 1 or table.n_targets > 1):
             training.run(lambda training: False)
         attributes = self._fitted(table, training)
         attributes["n_samples_seen_"] += self.n_samples_seen_ if fitted else 0

@@ -10,51 +10,40 @@ import functools
 import os
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 
 @functools.cache
-def _libraries() -> Any:
+def _libraries(**kind: str) -> Any:
     import scipy.linalg  # noqa: F401  (its BLAS must be loaded to be found)
     import threadpoolctl
 
-    return threadpoolctl.ThreadpoolController().select(user_api="blas")
+    return threadpoolctl.ThreadpoolController().select(**kind)
 
 
 class _Keeper:
     """Counts the fits that want the process-wide limit."""
 
     def __init__(self) -> None:
-        self.lock, self.fits, self.release = threading.Lock(), 0, threading.Event()
-        self.thread: threading.Thread | None = None
+        self.lock, self.fits = threading.Lock(), 0
+        self.thread, self.held = ThreadPoolExecutor(1, "fastgd-blas"), contextlib.ExitStack()
         self.limit: Any = None
 
-    def _keep(self, held: threading.Event) -> None:
-        try:
-            with _libraries().limit(limits=1) as self.limit:
-                held.set()
-                self.release.wait()
-        finally:
-            held.set()
+    def _hold(self) -> None:
+        self.limit = self.limit or self.held.enter_context(
+            _libraries(user_api="blas").limit(limits=1)
+        )
 
-    def __enter__(self) -> None:
-        with self.lock:
-            if not self.thread and any(b.num_threads > 1 for b in _libraries().lib_controllers):
-                self.release, held = threading.Event(), threading.Event()
-                thread = threading.Thread(target=self._keep, args=[held], daemon=True)
-                with contextlib.suppress(RuntimeError):  # the interpreter is closing
-                    thread.start()
-                    self.thread = thread
-                    held.wait()
-            self.fits += 1
+    def _release(self) -> None:
+        self.held.close()
+        self.limit = None
 
-    def __exit__(self, *error: object) -> None:
-        with self.lock:
-            self.fits -= 1
-            if self.fits == 0 and self.thread:
-                self.release.set()
-                thread, self.thread = self.thread, None
-                thread.join()
+    def count(self, change: int) -> None:
+        with self.lock, contextlib.suppress(RuntimeError):  # the interpreter is closing
+            self.fits += change
+            if self.fits == max(change, 0):  # the first to come, or the last to go
+                self.thread.submit(self._hold if self.fits else self._release).result()
 
 
 _keeper = _Keeper()
@@ -62,7 +51,7 @@ _keeper = _Keeper()
 
 def _after_fork() -> None:
     global _keeper
-    if _keeper.thread and _keeper.limit:
+    if _keeper.limit:
         _keeper.limit.restore_original_limits()
     _keeper = _Keeper()
 
@@ -73,12 +62,15 @@ if hasattr(os, "register_at_fork"):
 
 @contextlib.contextmanager
 def _limited() -> Iterator[None]:
-    with _keeper, contextlib.ExitStack() as stack:
-        if (mkl := _libraries().select(internal_api="mkl")).lib_controllers:
-            stack.enter_context(mkl.limit(limits=1))  # whose limit is for each thread
-        yield
+    keeper, mkl = _keeper, _libraries(internal_api="mkl")  # whose limit is for each thread
+    try:
+        keeper.count(1)
+        with mkl.limit(limits=1) if mkl.lib_controllers else contextlib.nullcontext():
+            yield
+    finally:
+        keeper.count(-1)
 
 
-def serial_blas(width: int) -> contextlib.AbstractContextManager[None]:
-    """Limit BLAS while working on matrices of this width. It starts no threads for narrow ones."""
-    return _limited() if width >= 60 else contextlib.nullcontext()
+def serial_blas(width: int, matrices: bool = True) -> contextlib.AbstractContextManager[None]:
+    """Limit BLAS for work on ``matrices``, or only vectors, so wide that it would use threads."""
+    return _limited() if width >= (60 if matrices else 8192) else contextlib.nullcontext()

@@ -217,12 +217,19 @@ def pack(X: Staged, span: Span, center: Floats, scratch: Scratch) -> None:
 def unpack(
     X: Staged, center: Floats, order: Indices, start: int, stop: int, scratch: Scratch, out: Floats
 ) -> None:
-    """Write positions ``start`` to ``stop`` as the rows of ``out``, which is padded both ways."""
+    """Write positions ``start`` to ``stop`` as the rows of ``out``.
+
+    Unless it has four columns or fewer, it is padded both ways to whole vectors.
+    """
     stride = out.shape[1]
     for first in range(start, stop, scratch.rows):
         span = Span(order, first, min(scratch.rows, stop - first))
         pack(X, span, center, scratch)
-        for k in range(0, span.count, LANES):
+        for j in range(X.width if X.width <= 4 else 0):
+            column, rows = scratch.tile[j * scratch.pitch :], out[first - start :]
+            for k in range(span.count):
+                rows[k, j] = column[k]
+        for k in range(0, span.count if X.width > 4 else 0, LANES):
             for j in range(0, X.width, LANES):
                 columns = load(scratch.tile, steps(j * scratch.pitch + k, scratch.pitch, LANES))
                 places = steps((first - start + k) * stride + j, stride, LANES)

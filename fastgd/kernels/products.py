@@ -125,7 +125,10 @@ def _list_columns(d: int, scratch: Scratch) -> None:
 def _fetch_columns(X: Columns, span: Span, center: Floats, scratch: Scratch) -> Any:
     gather_columns(X, span, center[:0], scratch)
     _list_columns(X.width, scratch)
-    return span.count if X.width <= 1024 else 0, center  # the next span, if the cache can hold it
+    return (
+        span.count if X.width * span.count <= 2** 18 else 0,
+        center,
+    )  # the next span, if the cache can hold it
 
 
 @fetch.register(Staged)

@@ -56,7 +56,7 @@ class Columns(NamedTuple):
 
     chunks: Indices  # a row for each chunk: its first row, last row + 1, address, stride, kind
     first: Indices  # each column's first chunk
-    kind: int  # of every chunk, or -1 if they differ
+    plain: int  # the size of a value, if all are floats of one size in whole columns; otherwise 0
     width: int
 
 

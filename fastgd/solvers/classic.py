@@ -66,8 +66,11 @@ def descend(
     def safe_rate() -> float:
         return rates.stable_rate(table, survey(), scaling, size) / per_mean
 
-    tuned = request.backend == "numba"
-    with serial_blas(d if tuned else 0), np.errstate(over="ignore", invalid="ignore"):
+    width = d if request.backend == "numba" else 0  # the references keep NumPy's own threads
+    with (
+        serial_blas(width, matrices=request.rate is None),
+        np.errstate(over="ignore", invalid="ignore"),
+    ):
         scaling = Scaling(np.zeros(d), np.ones(d))
         if request.standardize:
             scaling = rates.standardizing(survey())

@@ -59,7 +59,7 @@ def _accept(
 def from_rows(tracks: list[Track], table: Table, diagonal: Metric) -> None:
     """With fewer rows than columns, solve with the products of the rows instead."""
     objective, m, d = diagonal.objective, table.n_rows, table.width
-    dense = table.copy_rows(0, m, diagonal.center)
+    dense = table.copy_rows(0, m, center=diagonal.center)
     Z = dense.features.matrix.whole
     root = np.sqrt((dense.weights if dense.weights.size else np.ones(m)) / table.weight)
     # Of the many exact fits, take the shortest on standardised columns, as everywhere else.

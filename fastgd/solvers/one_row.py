@@ -6,7 +6,7 @@ It runs the same kernels on the same state, with their arguments built once and 
 import numpy as np
 
 from fastgd.data.table import Table
-from fastgd.data.workspace import make_scratch
+from fastgd.data.workspace import Tiling, make_scratch
 from fastgd.kernels import online
 from fastgd.kernels.arrays import Floats, aligned
 from fastgd.kernels.epochs import PerSample, stochastic_epochs
@@ -47,7 +47,7 @@ class RowFeeder:
         options = settings.standardize, objective.fit_intercept, objective.l2
         self.following = d, self.chunk, *options, running, learner.states
         self.before = PerSample(), table.data(X), np.empty((1, 0), np.int64), 0, 1
-        self.after = scaling, aligned(PLAN_ROWS, 8), state, make_scratch(X, 1), self.met
+        self.after = scaling, aligned(PLAN_ROWS, 8), state, make_scratch(X, Tiling(1)), self.met
         self.reading = d, state, objective.l1 > 0, running[CENTER]
         self.rule, self.size, self.origin = learner.rules(settings)[0], d + 2, np.zeros(d)
 

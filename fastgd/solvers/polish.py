@@ -23,15 +23,18 @@ def polished(table: Table, model: Model, metric: Metric) -> Floats:
     units = np.ones(d + 1)
     units[:d] = metric.magnitudes
 
-    def is_exact(solved: Floats, rounding: float, floor: Floats | float = 0.0) -> bool:
-        """Whether the error in solving for these spares every coefficient's 12th digit."""
+    sizes = abs(powers) * units
+    total = sizes.sum(axis=1) + np.sqrt(metric.moments.variance[d:])
+    smallest = np.maximum(sizes[:, : d + objective.fit_intercept].min(axis=1), 1e-16 * total)
+
+    def is_exact(rounding: Floats) -> bool:
+        """Whether a solve with this rounding spares the 12th digit of every coefficient."""
         if model.basis is not None or metric.view is not None:
             return False
-        error = (abs(solved).dot(units) + floor) * (1e12 * rounding / metric.factor.smallest)
-        sizes = (abs(powers) * units)[:, : d + objective.fit_intercept]
-        return not np.count_nonzero(sizes <= error[:, None])
+        error = rounding * (1e12 / metric.factor.smallest)
+        return not np.count_nonzero(error >= smallest)
 
-    if is_exact(powers, 1e-16, np.sqrt(metric.moments.variance[d:])):
+    if is_exact(1e-16 * total):
         return powers
     before = np.full(len(powers), np.inf)
     for _ in range(4):
@@ -41,6 +44,6 @@ def polished(table: Table, model: Model, metric: Metric) -> Floats:
         helps = change < before
         np.subtract(powers, steps, out=powers, where=helps[:, None])
         before = np.where(helps, change, 0.0)
-        if is_exact(steps, 1e-15 * d) or before.max() < 1e-13:
+        if is_exact(abs(steps).dot(units) * (1e-15 * d)) or before.max() < 1e-13:
             break
     return powers

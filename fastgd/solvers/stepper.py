@@ -9,7 +9,7 @@ import numpy as np
 from fastgd.data.features import BLOCK_VALUES, left_to_center
 from fastgd.data.order import in_order, is_on_disk, shuffled
 from fastgd.data.table import Table
-from fastgd.data.workspace import CALL_WORK, center_for, make_scratch, pad, tile_rows
+from fastgd.data.workspace import CALL_WORK, Tiling, center_for, make_scratch, pad, tile_rows
 from fastgd.kernels import team
 from fastgd.kernels.arrays import Floats, Indices, aligned, padded
 from fastgd.kernels.epochs import PerSample, Sequential, stochastic_epochs
@@ -99,13 +99,15 @@ class Stepper:
         arguments = data, orders, start, stop, rule, scaling, plan, state
         if self.sequential or one_row:
             method = Sequential(size, center) if self.sequential else PerSample()
-            stochastic_epochs(method, *arguments, make_scratch(X, rule.longest * size), path)
+            stochastic_epochs(
+                method, *arguments, make_scratch(X, Tiling(rule.longest * size)), path
+            )
         else:
             with self._team(data, orders, center, rule) as batches:
                 stochastic_epochs(batches, *arguments, self._scratch(X), path)
 
     def _scratch(self, X: Rows) -> Scratch:
-        return make_scratch(X, min(padded(self.batch_size), tile_rows(X)))
+        return make_scratch(X, Tiling(tile_rows(X)), padded(self.batch_size))
 
     @contextlib.contextmanager
     def _team(self, data: Data, orders: Indices, center: Floats, rule: Rule) -> Iterator[MiniBatch]:

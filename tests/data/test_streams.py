@@ -131,9 +131,9 @@ def test_a_memory_map_is_read_in_long_runs(rng, tmp_path, monkeypatch):
     monkeypatch.setattr(order, "_DISK_VALUES", 2**19)
     monkeypatch.setattr("fastgd.solvers.stepper._COPIED_VALUES", 0)
 
-    def counting(table, start, stop):
+    def counting(table, start, stop, **options):
         runs.append(np.count_nonzero(np.diff(table.rows[start:stop]) != 1) + 1)
-        return copy_rows(table, start, stop)
+        return copy_rows(table, start, stop, **options)
 
     monkeypatch.setattr(Table, "copy_rows", counting)
     assert excess(GDRegressor().fit(mapped, y), X, y) < 1e-12
