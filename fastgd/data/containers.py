@@ -27,7 +27,6 @@ class Matrix(NamedTuple):
     arrays: list[Array]
     whole: Any = None  # the array or CSR matrix, unless X is in separate columns
     labels: list[Any] | None = None
-    duplicates: bool = False  # whether a sparse row stores some column twice
 
 
 def is_sparse(X: Any) -> bool:
@@ -116,7 +115,7 @@ def _from_sparse(X: Any, name: str, n_jobs: int | None) -> Matrix:
     for row in found[found[:, BAD_ROW] >= 0, BAD_ROW]:
         raise ValueError(f"{place(name, row)} has a column index out of range for {d} columns.")
     twice = found[:, UNSORTED].any() and has_duplicates(columns, starts, np.full(d, -1, np.int64))
-    return Matrix(Sparse(values, columns, starts, None, d), m, [values], X, None, bool(twice))
+    return Matrix(Sparse(values, columns, starts, bool(twice), None, d), m, [values], X)
 
 
 def check_shape(shape: tuple[int, ...], name: str) -> None:

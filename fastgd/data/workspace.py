@@ -52,7 +52,7 @@ def tiling_for_moments(X: Rows, n_targets: int, diagonal: bool, dtype: str) -> T
     """For products, tiles are long enough to repay adding up each product's lanes."""
     rows = tile_rows(X)
     if not (diagonal or isinstance(X, Sparse)):
-        rows = max(16, min(256, _TILE_VALUES // X.width) // 32 * 32)
+        rows = max(16, min(384, 2 * _TILE_VALUES // X.width) // 32 * 32)
     return Tiling(rows * (2 if dtype == "f4" else 1), n_targets + 1, dtype)
 
 
@@ -65,8 +65,8 @@ def make_scratch(X: Rows, tiling: Tiling, most: int = sys.maxsize) -> Scratch:
         tile = aligned(size * pitch + 48, dtype=tiling.dtype)
     elif isinstance(X, Columns):
         tile = aligned(size * pitch, dtype=f"f{X.plain or 8}", make=np.empty)
-    elif tiling.extra:
-        tile = np.zeros(2 * size)
+    elif isinstance(X, Sparse) and tiling.extra:
+        tile = np.zeros(size)  # a row spread out, to find its duplicates
     vectors = aligned(3, length)
     vectors[1] = 1.0
     offsets = np.empty(length + AHEAD + (size if tile.size else 0), np.int64)

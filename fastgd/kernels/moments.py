@@ -23,6 +23,7 @@ from fastgd.kernels.rows import (
     entry,
     gather,
     gather_weights,
+    row_at,
 )
 from fastgd.kernels.simd import AVX512, LANES, load, prefetch, steps, store, zeros
 
@@ -143,38 +144,67 @@ def _add_staged(
         _add_products(X, span, tile, pitch, size, out)
 
 
+@inline
+def _add_sparse_squares(
+    X: Sparse, data: Data, span: Span, y0: Floats, scratch: Scratch, out: Floats
+) -> None:
+    sums, squares, dense, weights = out[0], out[1], scratch.tile, scratch.weights
+    for k in range(span.count):
+        places = entries(X, span, k)
+        for place in places:
+            j, x = entry(X, place)
+            sums[j] += weights[k] * x
+            squares[j] += weights[k] * x * (x + 2.0 * dense[j])
+            if X.duplicates:
+                dense[j] += x
+        if X.duplicates:
+            for place in places:
+                dense[X.columns[place]] = 0.0
+    for t in range(data.y.width):
+        gather(data.y.values, data.y.stride, t, span, scratch.targets)
+        total = first = second = zeros(1, out)
+        for k in range(0, span.count, LANES):
+            weight, y = load(weights, k), load(scratch.targets, k) - y0[t]
+            total, first, second = total + weight, first + weight * y, second + weight * y * y
+        sums[X.width + t] += totals(first)[0]
+        squares[X.width + t] += totals(second)[0]
+        sums[X.width + data.y.width] += totals(total)[0] * (t == 0)
+
+
+@inline
+def _add_sparse_products(
+    X: Sparse, data: Data, span: Span, y0: Floats, scratch: Scratch, out: Floats
+) -> None:
+    # Only pairs in one order are met, so two entries of one column count twice.
+    size = X.width + data.y.width + 1
+    for k in range(span.count):
+        places, row = entries(X, span, k), np.int64(row_at(span.order, span.start + k))
+        weight, y = scratch.weights[k], data.y.values[row * data.y.stride :]
+        for a in places:
+            i, x = entry(X, a)
+            x *= weight
+            for b in range(places.start, a):
+                j, other = entry(X, b)
+                out[max(i, j), min(i, j)] += x * other * (2.0 if i == j else 1.0)
+            out[i, i] += x * entry(X, a)[1]
+            for t in range(data.y.width):
+                out[X.width + t, i] += x * (y[t] - y0[t])
+            out[size - 1, i] += x
+        for t in range(data.y.width):
+            for s in range(t + 1):
+                out[X.width + t, X.width + s] += weight * (y[t] - y0[t]) * (y[s] - y0[s])
+            out[size - 1, X.width + t] += weight * (y[t] - y0[t])
+        out[size - 1, size - 1] += weight
+
+
 @_add_tile.register(Sparse)
 def _add_sparse(
     X: Sparse, data: Data, span: Span, y0: Floats, scratch: Scratch, out: Floats
 ) -> None:
-    # Each row is merged into a list without duplicates; ``dense`` is all zeros between rows.
-    size = X.width + data.y.width + 1
-    columns, values, dense = scratch.offsets, scratch.tile[:size], scratch.tile[size:]
-    for k in range(span.count):
-        places, count = entries(X, span, k), 0
-        for place in places:
-            j, x = entry(X, place)
-            dense[j] += x
-        for place in places:
-            j = X.columns[place]
-            columns[count], values[count] = j, dense[j]
-            count += dense[j] != 0.0
-            dense[j] = 0.0
-        row = np.int64(span.order[span.start + k]) if span.order.size else span.start + k
-        for t in range(data.y.width):
-            columns[count + t] = X.width + t
-            values[count + t] = data.y.values[row * data.y.stride + t] - y0[t]
-        count += data.y.width + 1
-        columns[count - 1], values[count - 1] = size - 1, 1.0
-        for a in range(count):
-            i, x = np.uintp(columns[a]), scratch.weights[k] * values[a]
-            if len(out) == 2:
-                out[0, i] += x
-                out[1, i] += x * values[a]
-            else:
-                for b in range(a + 1):
-                    j = np.uintp(columns[b])
-                    out[max(i, j), min(i, j)] += x * values[b]
+    if len(out) == 2:
+        _add_sparse_squares(X, data, span, y0, scratch, out)
+    else:
+        _add_sparse_products(X, data, span, y0, scratch, out)
 
 
 @kernel
@@ -198,57 +228,3 @@ def moments(
         gather_weights(data.weights, span, scratch.weights)
         _bend(at, data, span, left, scratch)
         _add_tile(data.X, data, span, origin[data.X.width :], scratch, out)
-
-
-@generic
-def _largest(
-    X: Staged | Sparse, span: Span, center: Floats, gain: Floats, scratch: Scratch
-) -> None:
-    """Write sum(gain * (x - center) ** 2), less its value at x = 0 if sparse, to the residuals."""
-
-
-@_largest.register(Staged)
-def _largest_staged(X: Staged, span: Span, center: Floats, gain: Floats, scratch: Scratch) -> None:
-    for k in range(0, span.count, LANES):
-        sums = zeros(1, gain)
-        for j in range(X.width):
-            x = load(scratch.tile, j * scratch.pitch + k)
-            sums += x * gain[j] * x
-        store(scratch.residuals, k, sums)
-
-
-@_largest.register(Sparse)
-def _largest_sparse(X: Sparse, span: Span, center: Floats, gain: Floats, scratch: Scratch) -> None:
-    dense = scratch.tile
-    for k in range(span.count):
-        places, total = entries(X, span, k), 0.0
-        for place in places:
-            j, x = entry(X, place)
-            total += gain[j] * x * (x + 2.0 * (dense[j] - center[j]))
-            dense[j] += x
-        for place in places:
-            dense[X.columns[place]] = 0.0
-        scratch.residuals[k] = total
-
-
-@kernel
-def longest_row(
-    X: Staged | Sparse,
-    center: Floats,
-    gain: Floats,
-    empty: float,
-    order: Indices,
-    start: int,
-    stop: int,
-    scratch: Scratch,
-    out: Floats,
-) -> None:
-    """Raise ``out[0]`` to the largest squared length. ``empty`` is that of an empty sparse row."""
-    longest = out[0]
-    for first in range(start, stop, scratch.rows):
-        span = Span(order, first, min(scratch.rows, stop - first))
-        fetch(X, span, center, scratch)
-        _largest(X, span, center, gain, scratch)
-        for k in range(span.count):
-            longest = max(longest, empty + scratch.residuals[k])
-    out[0] = longest

@@ -47,6 +47,7 @@ class Sparse(NamedTuple):
     values: Array
     columns: Array
     starts: Array
+    duplicates: bool  # whether a row stores some column twice
     shift: Floats | None  # taken from each stored value of a column
     width: int
 

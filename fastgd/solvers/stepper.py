@@ -84,7 +84,7 @@ class Stepper:
         """One call of ``kernels.epochs.stochastic_epochs``."""
         size, d = self.batch_size, table.width
         X = table.features.rows if self.scaling is None else table.fastest
-        one_row = size == 1 and not rule.momentum and not table.features.matrix.duplicates
+        one_row = size == 1 and not rule.momentum and not (isinstance(X, Sparse) and X.duplicates)
         if self.sequential:
             X = table.features.staged
             rule = rule._replace(longest=max(1, tile_rows(X) // size))
