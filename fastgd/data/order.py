@@ -11,7 +11,9 @@ from fastgd.data.table import Table
 from fastgd.kernels.arrays import Indices
 from fastgd.kernels.rows import IN_ORDER, Dense
 from fastgd.kernels.shuffle import permute, preload, shuffle_windows
+from fastgd.kernels.threads import one_ahead
 
+_PIECE_ROWS = 2**18  # shuffled at a time: enough to repay handing the work to another thread
 _DISK_BYTES = 2**28
 _DISK_VALUES = 2**22  # a window of a table that large
 
@@ -61,19 +63,24 @@ def _piece(table: Table, positions: Indices) -> Piece:
 
 def in_order(table: Table, size: int, copy: bool) -> Iterator[Piece]:
     """The rows as they lie, or a dense ``copy`` of each piece."""
+    ranges = [(start, min(start + size, table.n_rows)) for start in range(0, table.n_rows, size)]
+    if not copy:
+        return (Piece(table, table.rows, start, stop) for start, stop in ranges)
     copier = _Copier()
-    for start in range(0, table.n_rows, size):
-        stop = min(start + size, table.n_rows)
-        if copy:
-            yield Piece(copier(table, start, stop), IN_ORDER, 0, stop - start)
-        else:
-            yield Piece(table, table.rows, start, stop)
+    copies = (Piece(copier(table, a, b), IN_ORDER, 0, b - a) for a, b in ranges)
+    return one_ahead(copies, table.features.n_jobs)
 
 
 def window_rows(table: Table) -> int:
     """The most rows that are shuffled as one."""
     values = _DISK_VALUES if is_on_disk(table) else BLOCK_VALUES
     return max(512, min(values // 8, values // table.width))
+
+
+def epoch_order(table: Table, key: int) -> Indices:
+    """The whole order of a shuffled epoch."""
+    pieces = shuffled(table, table.n_rows, key, alone=False)
+    return np.concatenate([piece.order for piece in pieces])
 
 
 def _windows(table: Table, key: int, size: int) -> Iterator[tuple[Indices, Indices, int]]:
@@ -94,32 +101,55 @@ def _windows(table: Table, key: int, size: int) -> Iterator[tuple[Indices, Indic
         yield starts, stops, key + stretches + first
 
 
-def shuffled(
-    table: Table, size: int, key: int, multiple: int = 1, *, copy: bool = False, warm: bool = False
-) -> Iterator[Piece]:
-    """Every row once, in windows that fit a cache, with each piece a multiple of ``multiple``.
-
-    A ``copy`` of a piece is read front to back, and then visited in the same order as ever. To
-    ``warm`` is to read each window into the calling thread's cache first.
-    """
-    if table.n_rows <= window_rows(table):
-        yield _piece(table.dense if copy else table, permutations(table.n_rows, key, 1)[0])
-        return
-    X, left, waiting, copier = table.features.by_row, IN_ORDER, table.n_rows, _Copier()
-    # Short rows met at random each wait for memory, unless their window was just read in order.
-    warm &= table.width <= 32 and isinstance(X, Dense) and not (table.rows.size or copy)
-    for starts, stops, secret in _windows(table, key, 1 if warm else size):
+def _shuffle(
+    table: Table, size: int, key: int, multiple: int, copy: bool
+) -> Iterator[tuple[Piece, Indices, Indices]]:
+    """Pieces of a few windows each, with the starts and stops of their runs."""
+    left, waiting, copier = IN_ORDER, table.n_rows, _Copier()  # rows left over from the last piece
+    for starts, stops, secret in _windows(table, key, size):
         count = left.size + int((stops - starts).sum())
         order = np.empty(count, np.int64)
         rows = np.empty(count if copy else left.size + window_rows(table) + starts.size, np.int64)
         rows[: left.size], order[: left.size] = left, np.arange(left.size) if copy else left
         new = rows[left.size :], order[left.size :], left.size if copy else -1
         shuffle_windows(starts, stops, secret, *new)
-        for values in table.data(table.features.rows)[:2] if warm else ():
-            preload(values, starts[0], stops[0])
         usable = count if count == waiting else count - count % multiple
         left, waiting = rows[order[usable:]] if copy else order[usable:], waiting - usable
         if usable and copy:
-            yield Piece(copier(table.subset(_piece(table, rows).order), 0, count), order, 0, usable)
+            dense = copier(table.subset(_piece(table, rows).order), 0, count)
+            yield Piece(dense, order, 0, usable), starts, stops
         elif usable:
-            yield _piece(table, order[:usable])
+            yield _piece(table, order[:usable]), starts, stops
+
+
+def _warmed(piece: Piece, starts: Indices, stops: Indices, multiple: int) -> Iterator[Piece]:
+    """A piece, a window at a time. Each is first read in order, which brings it into the cache."""
+    table, order, start, stop = piece
+    ends = np.cumsum((stops - starts).sum(axis=1)) // multiple * multiple
+    for window, end in enumerate([*np.minimum(ends[:-1], stop).tolist(), stop]):
+        for values in table.data(table.features.rows)[:2]:
+            preload(values, starts[window], stops[window])
+        if end > start:
+            yield Piece(table, order, start, end)
+        start = end
+
+
+def shuffled(
+    table: Table, size: int, key: int, multiple: int = 1, *, copy: bool = False, alone: bool = True
+) -> Iterator[Piece]:
+    """Every row once, in windows that fit a cache, with each piece a multiple of ``multiple``.
+
+    A ``copy`` of a piece is read front to back, and then visited in the same order as ever.
+    ``alone`` says that the calling thread will do all the reading.
+    """
+    if table.n_rows <= window_rows(table):
+        yield _piece(table.dense if copy else table, permutations(table.n_rows, key, 1)[0])
+        return
+    pieces = _shuffle(table, min(size, _PIECE_ROWS), key, multiple, copy)
+    if table.n_rows > min(size, _PIECE_ROWS):
+        pieces = one_ahead(pieces, table.features.n_jobs)
+    # Short rows met at random would each wait for memory.
+    short = table.width <= 32 and isinstance(table.features.rows, Dense)
+    warm = alone and short and not (table.rows.size or copy)
+    for piece, starts, stops in pieces:
+        yield from _warmed(piece, starts, stops, multiple) if warm else [piece]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from fastgd.kernels.arrays import Floats, Indices
 from fastgd.kernels.jit import generic, inline, kernel
-from fastgd.kernels.lanes import add_rows, totals
+from fastgd.kernels.lanes import add_rows, add_totals
 from fastgd.kernels.losses import Loss, derive, is_squared
 from fastgd.kernels.products import Walk, column_values, fetch, multiply, row_products
 from fastgd.kernels.rows import (
@@ -132,13 +132,6 @@ def _add_dense(X: Dense, span: Span, at: _At, scratch: Scratch, out: Floats) -> 
     return _add_rows(X, span.count, at, Walk(0, False, True), scratch, out)
 
 
-@inline
-def _add_totals(slopes: Vector, count: int, out: Floats) -> None:
-    four = totals(slopes)
-    for j in range(count):
-        out[j] += four[j]
-
-
 @_add_tile.register(Narrow)
 def _add_narrow(X: Narrow, span: Span, at: _At, scratch: Scratch, out: Floats) -> Any:
     middle, w = first_four(at.center, X.width), first_four(at.theta, X.width)
@@ -147,7 +140,7 @@ def _add_narrow(X: Narrow, span: Span, at: _At, scratch: Scratch, out: Floats) -
         x = short_columns(X, span, k, at.ahead, scratch.offsets) - middle
         u, sums = _derive(add_rows(zeros(1, out), x * w), k, span.count, at, scratch, sums)
         slopes += x * u
-    _add_totals(slopes, X.width, out)
+    add_totals(out, 0, slopes)  # zeros, beyond the last column
     return sums
 
 
@@ -161,7 +154,7 @@ def _add_columns(X: Columns | Staged, span: Span, at: _At, scratch: Scratch, out
         for k in range(0, span.count, LANES):
             x = column_values(starts, k, span.count, at.ahead, scratch) - middle
             slopes += x * load(scratch.residuals, k)
-        _add_totals(slopes, count, out[j:])
+        add_totals(out, j, slopes * (1.0, 1.0 * (count > 1), 1.0 * (count > 2), 1.0 * (count > 3)))
     return sums
 
 
@@ -203,12 +196,12 @@ def add_gradient(
             plain = span.count - span.count % LANES if is_squared(loss) and not weighted else 0
             at = _At(left, thetas[t], thetas[t, X.width], loss, plain, ahead, slopes)
             u, uz, uu, curved, unmatched = _add_tile(X, span, at, scratch, out[t])
-            total[SUM_U] += totals(u)[0]
-            total[SUM_UZ] += totals(uz)[0]
-            total[SUM_UU] += totals(uz if is_squared(loss) else uu)[0]
+            add_totals(total, SUM_U, u)
+            add_totals(total, SUM_UZ, uz)
+            add_totals(total, SUM_UU, uz if is_squared(loss) else uu)
             if not is_squared(loss):
-                total[SUM_CURVED] += totals(curved)[0]
-                total[SUM_UNMATCHED] += totals(unmatched)[0]
+                add_totals(total, SUM_CURVED, curved)
+                add_totals(total, SUM_UNMATCHED, unmatched)
 
 
 @kernel

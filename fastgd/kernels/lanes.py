@@ -17,12 +17,13 @@ from fastgd.kernels.simd import (
     emit_add,
     emit_convert,
     emit_multiply,
+    emit_pointers,
     emit_shuffle,
     load_first,
     zeros,
 )
 
-_I32 = ir.IntType(32)
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
 def _on_rows(result: Any, emit: Callable[..., Any], *blocks: Block) -> Any:
@@ -97,6 +98,25 @@ def totals(typing: Any, block: Any) -> Any:
         return [builder.extract_element(rows[row], _I32(lane)) for row, lane in places]
 
     return _on_rows(types.UniTuple(types.float64, block.rows), emit, block)
+
+
+@intrinsic
+def add_totals(typing: Any, array: Any, starts: Any, block: Any) -> Any:
+    """Add the sums of a Block's rows to float64 values: an equal share of them at each start."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        width = block.rows // getattr(starts, "count", 1)
+        sums = _folded(builder, cgutils.unpack_tuple(builder, values[2]))
+        for k, pointer in enumerate(
+            emit_pointers(context, builder, signature, values, _I64(width))
+        ):
+            row, lane = divmod(k * width, block.lanes)
+            some = emit_shuffle(builder, sums[row], sums[row], range(lane, lane + width))
+            some = emit_convert(builder, some, ir.DoubleType())
+            place = builder.bitcast(pointer, some.type.as_pointer())
+            builder.store(builder.fadd(builder.load(place, align=1), some), place, align=1)
+
+    return types.none(array, starts, block), lower
 
 
 @intrinsic

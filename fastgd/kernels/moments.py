@@ -6,7 +6,7 @@ import numpy as np
 
 from fastgd.kernels.arrays import Array, Floats, Indices
 from fastgd.kernels.jit import generic, inline, kernel
-from fastgd.kernels.lanes import outer, totals
+from fastgd.kernels.lanes import add_totals, outer
 from fastgd.kernels.losses import Loss, curvature
 from fastgd.kernels.memory import itemsize
 from fastgd.kernels.products import fetch, multiply
@@ -91,9 +91,7 @@ def _add_products(X: Staged, span: Span, tile: Array, pitch: int, size: int, gra
                 for k in range(0, span.count, lanes):
                     left = load(tile, steps(i * pitch + k, pitch, 4))
                     sums += outer(left, load(tile, steps(j * pitch + k, pitch, _ACROSS)))
-                products = totals(sums)
-                for n in range(_SUMS):
-                    gram[np.uintp(i + n // _ACROSS), np.uintp(j + n % _ACROSS)] += products[n]
+                add_totals(gram, steps(i * len(gram) + j, len(gram), 4), sums)
 
 
 @inline
@@ -105,10 +103,8 @@ def _add_squares(count: int, tile: Array, pitch: int, size: int, out: Floats) ->
             x = load(tile, steps(i * pitch + k, pitch, 4))
             sums += x * load(tile, (size - 1) * pitch + k)
             squares += x * x
-        first, second = totals(sums), totals(squares)
-        for n in range(4):
-            out[0, np.uintp(i + n)] += first[n]
-            out[1, np.uintp(i + n)] += second[n]
+        add_totals(out[0], i, sums)
+        add_totals(out[1], i, squares)
 
 
 @generic
@@ -166,9 +162,9 @@ def _add_sparse_squares(
         for k in range(0, span.count, LANES):
             weight, y = load(weights, k), load(scratch.targets, k) - y0[t]
             total, first, second = total + weight, first + weight * y, second + weight * y * y
-        sums[X.width + t] += totals(first)[0]
-        squares[X.width + t] += totals(second)[0]
-        sums[X.width + data.y.width] += totals(total)[0] * (t == 0)
+        add_totals(sums, X.width + t, first)
+        add_totals(squares, X.width + t, second)
+        add_totals(sums, X.width + data.y.width, total * (0.0 if t else 1.0))
 
 
 @inline

@@ -150,7 +150,7 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
-def _pointers(context: Any, builder: Any, signature: Any, values: Any, count: Any) -> list[Any]:
+def emit_pointers(context: Any, builder: Any, signature: Any, values: Any, count: Any) -> list[Any]:
     """Addresses of ``count`` values at each start, checked under ``NUMBA_BOUNDSCHECK``."""
     starts = _each(context, builder, signature.args[1], values[1], types.int64)
     if isinstance(signature.args[0], types.CPointer):
@@ -179,7 +179,7 @@ def load(typing: Any, array: Any, starts: Any) -> Any:
     out = Block(_height(starts), array.dtype)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointers = _pointers(context, builder, signature, values, _I64(out.lanes))
+        pointers = emit_pointers(context, builder, signature, values, _I64(out.lanes))
         casts = [builder.bitcast(pointer, out.vector.as_pointer()) for pointer in pointers]
         return cgutils.pack_array(builder, [builder.load(cast, align=1) for cast in casts])
 
@@ -195,7 +195,7 @@ def load_first(typing: Any, array: Any, starts: Any, count: Any) -> Any:
         whole = builder.icmp_signed(">=", values[2], _I64(LANES))
         used = builder.select(whole, _I64(LANES), values[2])
         vector = ir.VectorType(context.get_value_type(array.dtype), LANES)
-        pointers = _pointers(context, builder, signature, values, used)
+        pointers = emit_pointers(context, builder, signature, values, used)
         pointers = [builder.bitcast(pointer, vector.as_pointer()) for pointer in pointers]
         result = cgutils.alloca_once(builder, context.get_value_type(out))
 
@@ -223,7 +223,7 @@ def store(typing: Any, array: Any, starts: Any, block: Any) -> Any:
     """Write each row of a Block at its start, in the array's own type."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        pointers = _pointers(context, builder, signature, values, _I64(block.lanes))
+        pointers = emit_pointers(context, builder, signature, values, _I64(block.lanes))
         for pointer, row in zip(pointers, cgutils.unpack_tuple(builder, values[2]), strict=True):
             row = emit_convert(builder, row, context.get_value_type(array.dtype))
             builder.store(row, builder.bitcast(pointer, row.type.as_pointer()), align=1)
@@ -236,7 +236,7 @@ def prefetch(typing: Any, array: Any, starts: Any) -> Any:
     """Ask for the cache line at each start. An index out of range is harmless."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        for pointer in _pointers(context, builder, signature, values, None):
+        for pointer in emit_pointers(context, builder, signature, values, None):
             address = builder.bitcast(pointer, cgutils.voidptr_t)
             _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
 
@@ -272,7 +272,7 @@ def read(typing: Any, array: Any, first: Any, count: Any) -> Any:
         return None
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        (pointer,) = _pointers(context, builder, signature, values, _I64(count.literal_value))
+        (pointer,) = emit_pointers(context, builder, signature, values, _I64(count.literal_value))
         places = [builder.gep(pointer, [_I64(k)]) for k in range(count.literal_value)]
         return cgutils.pack_array(builder, [builder.load(place) for place in places])
 

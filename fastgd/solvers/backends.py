@@ -152,7 +152,7 @@ def on_reference(table: Table, recipe: Recipe, backend: str) -> Epochs:
         for k in range(count):
             visits = rows_in_order
             if recipe.key is not None:
-                visits = convert(next(order.shuffled(table, 2 * m, recipe.key + first + k)).order)
+                visits = convert(order.epoch_order(table, recipe.key + first + k))
             rows[k, -1] = epoch(X, y, theta, recipe.rate, recipe.sequential, visits, residuals)
             rows[k, :-1] = theta
         rows[:, :-1] = np.roll(rows[:, :-1] * units, -1, axis=1)

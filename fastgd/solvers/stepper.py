@@ -17,7 +17,7 @@ from fastgd.kernels.gradient import SUMS
 from fastgd.kernels.minibatch import MiniBatch
 from fastgd.kernels.rows import Data, Rows, Scratch, Sparse
 from fastgd.kernels.rule import PLAN_ROWS, STATE_ROWS, Rule, Scaling
-from fastgd.kernels.threads import MAX_PARTS, count_threads, helpers, one_ahead
+from fastgd.kernels.threads import MAX_PARTS, count_threads, helpers
 
 _COPIED_VALUES = 3 * 2**20  # up to 24 MB of scattered rows are copied once, not in every epoch
 _SHARE_WORK = 2**14  # the least in a thread's share of a batch
@@ -61,9 +61,7 @@ class Stepper:
         if key is None:
             pieces = in_order(table, size, copy)
         else:
-            pieces = shuffled(table, size, key, self.batch_size, copy=copy, warm=not self._shared)
-        if copy and table.n_rows > size:
-            pieces = one_ahead(pieces, table.features.n_jobs)
+            pieces = shuffled(table, size, key, self.batch_size, copy=copy, alone=not self._shared)
         met = np.zeros((len(rules), 1, 1))
         for table, order, start, stop in pieces:
             for target, rule in enumerate(rules):
