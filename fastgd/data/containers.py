@@ -11,7 +11,7 @@ from fastgd.data import frames
 from fastgd.data.cells import CODES, as_numbers, place
 from fastgd.kernels.arrays import Array, Floats
 from fastgd.kernels.checks import BAD_ROW, UNSORTED, has_duplicates, inspect_structure
-from fastgd.kernels.rows import Columns, Dense, Narrow, Sparse
+from fastgd.kernels.rows import Columns, Dense, Narrow, Sparse, Targets
 from fastgd.kernels.threads import MAX_PARTS, in_parallel
 
 # Each type that is read as plain rows compiles its own kernels, so only common ones are.
@@ -77,6 +77,16 @@ def as_dense(array: Array) -> Dense | None:
         return None
     flat = as_strided(array, ((m - 1) * down // size + d,), (size,), writeable=False)
     return Dense(flat, down // size, d)
+
+
+def as_targets(y: Array) -> Targets | None:
+    """A matrix of floats in either order, as it lies. None for any other."""
+    if y.dtype not in FLOATS:
+        return None
+    if (rows := as_dense(y)) is not None:
+        return Targets(rows.values, rows.stride, 1, rows.width)
+    columns = as_dense(y.T)
+    return None if columns is None else Targets(columns.values, 1, columns.stride, y.shape[1])
 
 
 def _from_array(array: Array) -> Dense | Columns:
@@ -167,7 +177,9 @@ def as_values(values: Any, name: str) -> Array:
     if is_sparse(values):
         raise TypeError(f"{name} must be dense, but is a sparse matrix. Use {name}.toarray().")
     if frames.labels_of(values, name):
-        return np.column_stack([_joined(parts) for parts in frames.columns_of(values, name)])
+        if (block := frames.as_block(values)) is not None:
+            return as_numbers(block, name)
+        return np.array([_joined(parts) for parts in frames.columns_of(values, name)]).T
     if frames.is_series(values):
         return _joined(frames.chunks_of(values, name))
     return as_numbers(values, name)

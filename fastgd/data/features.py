@@ -1,11 +1,12 @@
 """The terms of a matrix in memory: how kernels should read them, predictions, and what is wrong."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from fastgd.data.cells import LARGEST, check_finite, describe, place
-from fastgd.data.containers import Matrix
+from fastgd.data.containers import Matrix, as_matrix
 from fastgd.data.polynomial import Basis
 from fastgd.data.workspace import Pass, Tiling, center_for, make_scratch, tile_rows, tiling_for_sums
 from fastgd.kernels.arrays import Array, Floats, Indices, aligned, padded
@@ -16,7 +17,32 @@ from fastgd.kernels.simd import LANES
 from fastgd.kernels.threads import in_parallel
 
 BLOCK_VALUES = 2**19
+_SPARSE_TERMS = 2**26  # the most stored products of sparse columns: 800 MB
 NO_ROWS = "X has no rows (0 samples), and at least 1 is required."
+
+
+def has_sparse_powers(matrix: Matrix, basis: Basis) -> bool:
+    """Whether the plain powers of these rows are so mostly zeros that they are best kept as CSR."""
+    if not isinstance(matrix.layout, Sparse) or basis.degree > 3 or basis.width < 256:
+        return False
+    counts = np.bincount(np.diff(matrix.layout.starts.astype(np.int64)))
+    powers = (
+        math.comb(k + basis.degree, k) * int(counts[k]) for k in np.flatnonzero(counts).tolist()
+    )
+    return sum(powers) < min(0.1 * basis.width * matrix.n_rows, _SPARSE_TERMS)
+
+
+def _sparse_terms(matrix: Matrix, basis: Basis, n_jobs: int | None) -> Matrix | None:
+    if not (basis.is_plain and has_sparse_powers(matrix, basis)):
+        return None
+    from sklearn.preprocessing import PolynomialFeatures
+
+    Features(matrix, None, n_jobs).check_values()
+    tidy = matrix.whole.astype(np.float64)
+    tidy.sum_duplicates()
+    options = {"interaction_only": basis.interaction_only, "include_bias": False}
+    expansion = PolynomialFeatures(basis.degree, **options).set_output(transform="default")
+    return as_matrix(expansion.fit_transform(tidy), n_jobs)
 
 
 class Features:
@@ -29,11 +55,15 @@ class Features:
 
     def __init__(self, matrix: Matrix, basis: Basis | None, n_jobs: int | None) -> None:
         self.matrix, self.basis, self.n_jobs = matrix, basis, n_jobs
-        layout = matrix.layout
-        self.width = layout.width if basis is None else basis.width
-        self.staged = Staged(layout, None if basis is None else basis.terms(), self.width)
-        self.rows: Rows = layout if basis is None else self.staged
-        self.row_entries, effort = float(self.width), 1 if basis is None else 2
+        # The matrix of the terms themselves, where there is one.
+        self.terms = matrix if basis is None else _sparse_terms(matrix, basis, n_jobs)
+        if self.terms is not None:
+            self.rows: Rows = self.terms.layout
+            self.staged = Staged(self.terms.layout, None, self.rows.width)
+        elif basis is not None:
+            self.rows = self.staged = Staged(matrix.layout, basis.terms(), basis.width)
+        self.width = self.rows.width
+        self.row_entries, effort = float(self.width), 2 if self.terms is None else 1
         if isinstance(self.rows, Sparse):
             self.row_entries, effort = float(self.rows.starts[-1]) / max(1, matrix.n_rows), 8
         self.row_work = 4 + effort * self.row_entries

@@ -122,6 +122,11 @@ class Basis:
         return len(self._tree.parent) - 1
 
     @property
+    def is_plain(self) -> bool:
+        """Whether z is x."""
+        return not self.shift.any() and bool((self.scale == 1.0).all())
+
+    @property
     def _tree(self) -> _Tree:
         return _tree(self.n_features, self.degree, self.interaction_only)
 

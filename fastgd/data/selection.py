@@ -8,9 +8,8 @@ import numpy as np
 
 from fastgd.data.cells import LARGEST, check_finite, place
 from fastgd.data.containers import (
-    FLOATS,
-    as_dense,
     as_matrix,
+    as_targets,
     as_values,
     as_weights,
     check_targets,
@@ -47,7 +46,7 @@ class Selection:
         y = y if y is None else as_values(y, "y")
         check_targets(y, matrix.n_rows)
         targets = y[:, None] if y.ndim == 1 else y
-        if targets.dtype not in FLOATS or as_dense(targets) is None:
+        if as_targets(targets) is None:
             targets = np.require(targets, np.float64, ["C", "A"])
         weights = as_weights(weights, len(y))
         table = cls(Features(matrix, None, n_jobs), targets, weights, y.ndim == 1)
@@ -105,7 +104,7 @@ class Selection:
         """The rows whose weight is not zero, or None if that is all of them."""
         if self._least_weight > 0:
             return None
-        kept = np.flatnonzero(self._weights_in_use)
+        kept = np.flatnonzero(self._weights_in_use > 0)
         return self.rows[kept] if self.rows.size else kept
 
     @lazy
@@ -157,13 +156,13 @@ class Selection:
 
     def in_basis(self, basis: Basis | None) -> Self:
         """The same rows, with polynomial terms in this basis."""
-        if basis is self.features.basis:
+        if basis == self.features.basis:
             return self
         return replace(self, features=Features(self.features.matrix, basis, self.features.n_jobs))
 
     def data(self, X: Rows, target: int | None = None) -> Data:
         """What kernels read, with every target or one."""
-        y = as_dense(self.y if target is None else self.y[:, target : target + 1])
+        y = as_targets(self.y if target is None else self.y[:, target : target + 1])
         assert y is not None
         return Data(X, y, self.weights)
 

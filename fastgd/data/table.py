@@ -10,7 +10,13 @@ from fastgd.data.cells import all_finite
 from fastgd.data.containers import (
     as_matrix,
 )
-from fastgd.data.features import BLOCK_VALUES, Features, left_to_center, uncentered
+from fastgd.data.features import (
+    BLOCK_VALUES,
+    Features,
+    has_sparse_powers,
+    left_to_center,
+    uncentered,
+)
 from fastgd.data.moments import Moments, surveyed
 from fastgd.data.polynomial import Basis
 from fastgd.data.selection import Selection
@@ -46,13 +52,21 @@ class Table(Selection):
     def expanded(self, basis: Basis | None) -> Self:
         """The same rows, in a basis of this kind that suits them."""
         if basis is not None and basis.movable and self.weight:
-            basis = self.spread(4096).moments(diagonal=True).standardizing(basis)
+            columns = self.spread(4096).moments(diagonal=True)
+            near_zero = (columns.mean**2 <= 9 * columns.variance)[: self.width].all()
+            if not (near_zero and has_sparse_powers(self.features.matrix, basis)):
+                basis = columns.standardizing(basis)
         return self.in_basis(basis)
 
     @lazy
     def origin(self) -> Floats:
         """A typical value of each term and target: the median of three rows."""
-        pool = self.rows if self.counted is None else self.counted
+        pool = self.rows
+        if self._least_weight == 0:  # listing all the rows that count would take longer than a pass
+            step = 1 + self.n_rows // 64
+            some = pool[::step] if pool.size else np.arange(0, self.n_rows, step)
+            pool = some[self.weights[some] > 0]
+            pool = pool if pool.size > 2 or self.counted is None else self.counted
         last = (pool.size or self.n_rows) - 1
         rows = np.array([0, last // 2, last], np.int64)
         rows = pool[rows] if pool.size else rows

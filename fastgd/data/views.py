@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def _blocks(table: "Table", view: View) -> Iterator[tuple[Any, Any]]:
     """The view's columns, a block of rows at a time, each with the rows that it holds."""
     features, columns = table.features, view.columns
-    whole, held = features.matrix.whole if features.basis is None else None, float(table.width)
+    whole, held = features.terms.whole if features.terms else None, float(table.width)
     if columns is not None and isinstance(features.rows, Sparse):
         held = table.row_entries / 8  # long blocks, since each costs a matrix of products
     elif columns is not None and whole is not None and not table.rows.size:

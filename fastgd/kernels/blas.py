@@ -31,9 +31,7 @@ class _Keeper:
         self.limit: Any = None
 
     def _hold(self) -> None:
-        self.limit = self.limit or self.held.enter_context(
-            _libraries(user_api="blas").limit(limits=1)
-        )
+        self.limit = self.held.enter_context(_libraries(user_api="blas").limit(limits=1))
 
     def _release(self) -> None:
         self.held.close()
@@ -42,8 +40,11 @@ class _Keeper:
     def count(self, change: int) -> None:
         with self.lock, contextlib.suppress(RuntimeError):  # the interpreter is closing
             self.fits += change
-            if self.fits == max(change, 0):  # the first to come, or the last to go
-                self.thread.submit(self._hold if self.fits else self._release).result()
+            libraries = _libraries(user_api="blas").lib_controllers
+            if self.fits and not self.limit and any(blas.num_threads > 1 for blas in libraries):
+                self.thread.submit(self._hold).result()
+            elif self.limit and not self.fits:
+                self.thread.submit(self._release).result()
 
 
 _keeper = _Keeper()

@@ -74,7 +74,7 @@ def _take_rows(
     state: Floats,
     scratch: Scratch,
 ) -> float:
-    gather(data.y.values, data.y.stride, 0, span, scratch.targets)
+    gather(data.y, 0, span, scratch.targets)
     gather_weights(data.weights, span, scratch.weights)
     if rule.per_weight != 1.0:
         for k in range(span.count):
@@ -151,7 +151,7 @@ def _take_sequential(
     scratch: Scratch,
 ) -> float:
     pack(data.X, span, method.center, scratch)
-    gather(data.y.values, data.y.stride, 0, span, scratch.targets)
+    gather(data.y, 0, span, scratch.targets)
     d, w, met = data.X.width, state[WEIGHTS], 0.0
     for k in range(0, span.count, method.size):
         if method.size == 1:

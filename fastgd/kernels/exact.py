@@ -81,7 +81,7 @@ def exact_gradient(
         gather_weights(data.weights, span, scratch.weights)
         _expand(terms, center, scratch, work[:2])
         for target in range(len(powers)):
-            gather(data.y.values, data.y.stride, target, span, scratch.targets)
+            gather(data.y, target, span, scratch.targets)
             theta, sums = powers[target], out[target]
             r = _add((zero + theta[size], zero), (zero - load(scratch.targets, 0), zero))
             for t in range(size):

@@ -191,7 +191,7 @@ def add_gradient(
         if weighted:
             gather_weights(data.weights, span, scratch.weights)
         for t in range(len(thetas)):
-            gather(data.y.values, data.y.stride, min(t, data.y.width - 1), span, scratch.targets)
+            gather(data.y, min(t, data.y.width - 1), span, scratch.targets)
             loss, total = Loss(*read(losses, 4 * t, 4)), out[t][X.width :]
             plain = span.count - span.count % LANES if is_squared(loss) and not weighted else 0
             at = _At(left, thetas[t], thetas[t, X.width], loss, plain, ahead, slopes)

@@ -52,7 +52,7 @@ _bend.register(type(None))(lambda at, data, span, center, scratch: None)
 @_bend.register(Curvature)
 def _bend_by_loss(at: Curvature, data: Data, span: Span, center: Floats, scratch: Scratch) -> None:
     multiply(data.X, span, center, at.theta, 0, scratch)
-    gather(data.y.values, data.y.stride, at.target, span, scratch.targets)
+    gather(data.y, at.target, span, scratch.targets)
     intercept = at.theta[data.X.width]
     for k in range(span.count):
         r = scratch.residuals[k] + (intercept - scratch.targets[k])
@@ -121,7 +121,7 @@ def _add_staged(
     tile, pitch, weights = scratch.tile, scratch.pitch, scratch.weights
     size, end = X.width + data.y.width + 1, span.count + -span.count % (2 * LANES)
     for t in range(data.y.width):
-        gather(data.y.values, data.y.stride, t, span, scratch.targets)
+        gather(data.y, t, span, scratch.targets)
         for k in range(0, end, LANES):
             store(tile, (X.width + t) * pitch + k, load(scratch.targets, k) - y0[t])
     root, plain = tile[(size - 1) * pitch :], True
@@ -157,7 +157,7 @@ def _add_sparse_squares(
             for place in places:
                 dense[X.columns[place]] = 0.0
     for t in range(data.y.width):
-        gather(data.y.values, data.y.stride, t, span, scratch.targets)
+        gather(data.y, t, span, scratch.targets)
         total = first = second = zeros(1, out)
         for k in range(0, span.count, LANES):
             weight, y = load(weights, k), load(scratch.targets, k) - y0[t]
@@ -175,7 +175,9 @@ def _add_sparse_products(
     size = X.width + data.y.width + 1
     for k in range(span.count):
         places, row = entries(X, span, k), np.int64(row_at(span.order, span.start + k))
-        weight, y = scratch.weights[k], data.y.values[row * data.y.stride :]
+        weight, y = scratch.weights[k], scratch.tile
+        for t in range(data.y.width):
+            y[t] = data.y.values[row * data.y.stride + t * data.y.step] - y0[t]
         for a in places:
             i, x = entry(X, a)
             x *= weight
@@ -184,12 +186,12 @@ def _add_sparse_products(
                 out[max(i, j), min(i, j)] += x * other * (2.0 if i == j else 1.0)
             out[i, i] += x * entry(X, a)[1]
             for t in range(data.y.width):
-                out[X.width + t, i] += x * (y[t] - y0[t])
+                out[X.width + t, i] += x * y[t]
             out[size - 1, i] += x
         for t in range(data.y.width):
             for s in range(t + 1):
-                out[X.width + t, X.width + s] += weight * (y[t] - y0[t]) * (y[s] - y0[s])
-            out[size - 1, X.width + t] += weight * (y[t] - y0[t])
+                out[X.width + t, X.width + s] += weight * y[t] * y[s]
+            out[size - 1, X.width + t] += weight * y[t]
         out[size - 1, size - 1] += weight
 
 

@@ -81,11 +81,20 @@ class Staged(NamedTuple):
 Rows: TypeAlias = Dense | Sparse | Columns | Staged
 
 
+class Targets(NamedTuple):
+    """Target t of row i is ``values[i * stride + t * step]``."""
+
+    values: Array
+    stride: int
+    step: int
+    width: int
+
+
 class Data(NamedTuple):
     """Rows, their targets, and their weights if ``weights`` is not empty."""
 
     X: Rows
-    y: Dense
+    y: Targets
     weights: Floats
 
 
@@ -204,30 +213,31 @@ def first_four(values: Floats, count: int) -> Any:
 
 
 @inline
-def gather(values: Array, stride: int, column: int, span: Span, out: Floats) -> None:
-    """Copy a span of one column of targets or weights."""
+def gather(y: Targets, target: int, span: Span, out: Floats) -> None:
+    """Copy a span of one target."""
+    values, stride = y.values[target * y.step :], y.stride
     if span.order.size == 0 and stride == 1:
         for k in range(0, span.count, LANES):
             prefetch(values, span.start + k + 512)
             store(out, k, load_first(values, span.start + k, span.count - k))
     elif span.order.size == 0:
         for k in range(0, span.count, LANES):
-            place = (span.start + k) * stride + column
-            prefetch(values, place + span.count * stride + column * (LANES - 1))
+            place = (span.start + k) * stride
+            prefetch(values, place + span.count * stride + target * (LANES - 1))
             for i in range(min(LANES, span.count - k)):
                 out[np.uintp(k + i)] = values[np.uintp(place + i * stride)]
     else:
         for k in range(span.count):
             prefetch(values, np.int64(row_at(span.order, span.start + k + 2 * AHEAD)) * stride)
             row = np.int64(row_at(span.order, span.start + k))
-            out[np.uintp(k)] = values[np.uintp(row * stride + column)]
+            out[np.uintp(k)] = values[np.uintp(row * stride)]
 
 
 @inline
 def gather_weights(weights: Floats, span: Span, out: Floats) -> None:
     """Copy a span's weights, or ones, followed by two vectors of zeros."""
     if weights.size:
-        gather(weights, 1, 0, span, out)
+        gather(Targets(weights, 1, 0, 1), 0, span, out)
     else:
         for k in range(span.count):
             out[k] = 1.0

@@ -9,7 +9,7 @@ import numpy as np
 from fastgd.kernels.arrays import Indices
 from fastgd.kernels.jit import inline, kernel
 from fastgd.kernels.memory import itemsize
-from fastgd.kernels.rows import Dense
+from fastgd.kernels.rows import Dense, Targets
 
 _U = np.uint64
 _GOLDEN, _ODD = _U(0x9E3779B97F4A7C15), _U(0xD6E8FEB86659FD93)
@@ -84,7 +84,7 @@ def shuffle_windows(
 
 
 @kernel
-def preload(X: Dense, starts: Indices, stops: Indices) -> float:
+def preload(X: Dense | Targets, starts: Indices, stops: Indices) -> float:
     """Read one value from each cache line of some runs of rows. The sum keeps the reads alive."""
     total, line = 0.0, 64 // itemsize(X.values)
     for run in range(starts.size):

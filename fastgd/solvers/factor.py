@@ -14,7 +14,7 @@ from fastgd.kernels.covariance import equilibrate
 COLLINEAR = 1e-10
 
 
-def _solve(lower: Floats, b: Floats) -> Floats:
+def solve_factored(lower: Floats, b: Floats) -> Floats:
     """L L' x = b, for a vector or for each row of a stack. Options go by position, for speed."""
     if not b.size:
         return b
@@ -68,8 +68,8 @@ class Factor:
 
     def _least_eigenvalue(self) -> float:
         """An estimate, by inverse iteration."""
-        first = _solve(self.lower, _probe(len(self.lower)))
-        second = _solve(self.lower, first)
+        first = solve_factored(self.lower, _probe(len(self.lower)))
+        second = solve_factored(self.lower, first)
         return math.sqrt(first.dot(first) / second.dot(second)) if first.size else 1.0
 
     @property
@@ -83,10 +83,10 @@ class Factor:
         """The shortest x for the part of b that H can reach. b may be a stack of rows."""
         b = b * self.scale
         if isinstance(self.kept, slice):
-            return _solve(self.lower, b) * self.scale
+            return solve_factored(self.lower, b) * self.scale
         b -= b @ self.null @ self.null.T
         x = np.zeros_like(b)
-        x[..., self.kept] = _solve(self.lower, b[..., self.kept])
+        x[..., self.kept] = solve_factored(self.lower, b[..., self.kept])
         return (x - x @ self.null @ self.null.T) * self.scale
 
     def whitening(self) -> Floats:

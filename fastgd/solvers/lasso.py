@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 
 from fastgd.kernels.arrays import Floats
 from fastgd.kernels.coordinates import is_minimum, sweep_coordinates
-from fastgd.solvers.factor import unit_diagonal
+from fastgd.solvers.factor import solve_factored, unit_diagonal
 
 _RIDGE = 1e-13  # lets a solve on collinear columns run off until a coefficient reaches zero
 
@@ -40,24 +40,35 @@ class Lasso:
         for _ in range(max(1, min(50, 2**30 // max(1, len(active)) ** 3))):
             if not active.size:
                 return
-            shifted = block.copy()
+            shifted, start = block.copy(), w[active]
             shifted.flat[:: len(active) + 1] += _RIDGE
-            _, step, failed = lapack.dposv(shifted.T, -slope, overwrite_a=1)
+            lower, step, failed = lapack.dposv(shifted.T, -slope, lower=1, overwrite_a=1)
             if failed:
                 return
-            now = w[active]
-            (crossing,) = ((now + step) * now <= 0).nonzero()
-            if not crossing.size:
-                w[active] = now + step
+            w[active], arrived = _walk(start, step, lower)
+            if arrived:
                 return
-            shares = -now[crossing] / step[crossing]
-            nearest = shares.argmin()
-            step *= shares[nearest]
-            step[crossing[nearest]] = -now[crossing[nearest]]
-            stay = (now + step) * now > 0
-            w[active] = (now + step) * stay
-            active, slope, block = (
-                active[stay],
-                (slope + block @ step)[stay],
-                block.compress(stay, 0).compress(stay, 1),
-            )
+            stay, slope = w[active] != 0, slope + block @ (w[active] - start)
+            active, slope, block = active[stay], slope[stay], block[stay].compress(stay, 1)
+
+
+def _walk(w: Floats, step: Floats, lower: Floats) -> tuple[Floats, bool]:
+    """Follow a Newton step, holding each coefficient that reaches zero there. Say if it arrived.
+
+    To hold one is to subtract a column of the inverse, which spares a new factorisation. Nearly
+    collinear columns would lose too many digits that way, so their walk ends at the first zero.
+    """
+    held = np.empty((0, len(w)))  # the inverse has lost held.T @ held
+    while (crossing := ((w + step) * w < 0).nonzero()[0]).size:
+        shares = -w[crossing] / step[crossing]
+        j, share = crossing[shares.argmin()], shares.min()
+        moved = w + share * step
+        moved[j] = 0.0
+        w, step = moved * (moved * w > 0), (1.0 - share) * step
+        column = solve_factored(lower, 1.0 * (np.arange(len(w)) == j))
+        if column[j] > 1e7 or len(held) == 64:
+            return w, False
+        column -= held[:, j] @ held
+        held = np.vstack([held, column / np.sqrt(column[j])])
+        step = (step - column * (step[j] / column[j])) * (w != 0)
+    return w + step, True

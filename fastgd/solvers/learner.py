@@ -25,7 +25,7 @@ _MEDIAN_SIZE = 0.6745  # of a standard normal value
 def _some(table: Table) -> Table:
     """A sample of the rows, in a form that is cheap to read many times."""
     some = table.spread(2048)
-    return some.dense if some.features.basis else some
+    return some if some.features.terms else some.dense
 
 
 @dataclass

@@ -89,8 +89,14 @@ class Metric:
         """H^-1 gradient, for one gradient or a stack."""
         if self.diagonal:  # these are always centred on their own mean
             return gradient * self.inverse_diagonal
+        if gradient.ndim == 1 and len(gradient) <= 32 and self.factor.smallest > 1e-6:
+            return gradient.dot(self._inverse)  # one call, where the Python would outlast a pass
         step = self.factor.solve(self._reduced(gradient))
         return self._restored(step, gradient.T[-1] / self.curvature)
+
+    @lazy
+    def _inverse(self) -> Floats:
+        return self.solve(np.eye(len(self.center) + 1))
 
     def newton(self, point: Point, reach: float = 1.0) -> tuple[Floats, float]:
         """The step to the minimum of the model with Hessian H / reach, and the fall it promises."""

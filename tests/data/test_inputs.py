@@ -119,6 +119,14 @@ def test_every_form_of_target(base, form):
     )
 
 
+@pytest.mark.parametrize("form", ["fortran", "strided", "f4", "pandas", "polars", "arrow"])
+def test_every_form_of_several_targets(rng, form):
+    X, Y = counts(rng, 3000, 9)[0], counts(rng, 3000, 5)[0]
+    for rows in X, sparse.csr_array(X * (X > 3)):
+        for model in GDRegressor("huber"), SGDRegressor(max_iter=1, tol=None, random_state=0):
+            assert_allclose(model.fit(rows, FORMS[form](Y)).coef_, model.fit(rows, Y).coef_)
+
+
 def test_booleans(rng):
     X, y = rng.random((300, 2)) < 0.5, rng.random(300)
     for given in X, frame(X), frame(X).astype("boolean"), pl.DataFrame(X), in_chunks(X):

@@ -151,3 +151,25 @@ def test_far_targets_without_an_intercept(rng, loss, spread):
     X, y = correlated(rng, 200, 8)
     y, model = spread * y + 1e6, GDRegressor(loss, penalty="l1", alpha=1e-4, fit_intercept=False)
     assert excess(model.fit(X, y), X, y) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("seed", "quantile", "d"), [(215, 0.9, 1), *((seed, 0.01, 3) for seed in (68, 79, 375, 458))]
+)
+def test_a_corner_loss_does_not_stop_on_a_flat_edge(seed, quantile, d):
+    X, y = correlated(np.random.default_rng(seed), 60, d)
+    y = 1e4 * y + 1e6
+    model = GDRegressor("quantile", quantile=quantile, fit_intercept=False).fit(X, y)
+    assert objective(model, X, y) <= optimum(model, X, y) * (1 + 4e-5)
+
+
+@pytest.mark.parametrize("options", [{}, {"alpha": 1e-3}, {"penalty": "l1", "alpha": 1e-2}])
+@pytest.mark.parametrize("offset", [0, 2000])
+def test_products_of_sparse_columns_give_the_dense_fit(rng, options, offset):
+    X = rng.standard_normal((3000, 30)) * (rng.random((3000, 30)) < 0.1)
+    X[:, 0] += offset * (1 + rng.random(3000) / 100)
+    y = X[:, 1] * X[:, 2] + X[:, 3] ** 2 + rng.standard_normal(3000)
+    given, dense = sparse.csr_array(X), GDRegressor(degree=2, **options).fit(X, y)
+    model = GDRegressor(degree=2, **options).fit(given, y)
+    assert_allclose(model.predict(given), dense.predict(X), atol=1e-3)
+    assert model.score(given, y) == pytest.approx(dense.score(X, y), abs=1e-6)
