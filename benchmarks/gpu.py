@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from fastgd import GDRegressor
-from fastgd.data.device import DeviceTable
+from fastgd.data.gpu.device import DeviceTable
 from fastgd.kernels.losses import SQUARED
 
 

@@ -10,10 +10,10 @@ from fastgd.descent import (
     predict,
     stochastic_gradient_descent,
 )
-from fastgd.solvers.epochs import DescentResult, DivergenceError
+from fastgd.solvers.results import DescentResult, DivergenceError
 
 if TYPE_CHECKING:
-    from fastgd.data.scan import scan
+    from fastgd.data.chunked.scan import scan
     from fastgd.estimators.gd import GDRegressor
     from fastgd.estimators.sgd import SGDRegressor
 
@@ -35,7 +35,7 @@ __all__ = [
 _ON_DEMAND = {
     "GDRegressor": "fastgd.estimators.gd",
     "SGDRegressor": "fastgd.estimators.sgd",
-    "scan": "fastgd.data.scan",
+    "scan": "fastgd.data.chunked.scan",
 }
 
 

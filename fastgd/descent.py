@@ -7,15 +7,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastgd import parameters
-from fastgd.data import device
 from fastgd.data.cells import check_finite
-from fastgd.data.containers import as_matrix, as_values
-from fastgd.data.features import Features
-from fastgd.data.table import Table
-from fastgd.kernels.arrays import Floats
+from fastgd.data.gpu import device
+from fastgd.data.memory.containers import as_matrix, as_values
+from fastgd.data.memory.features import Features
+from fastgd.data.memory.table import Table
+from fastgd.kernels.machine.arrays import Floats
 from fastgd.progress import progress_bar
-from fastgd.solvers.classic import Request, descend
-from fastgd.solvers.epochs import DescentResult, Limits, costs_at
+from fastgd.solvers.classic.epochs import Limits, costs_at
+from fastgd.solvers.classic.run import Request, descend
+from fastgd.solvers.results import DescentResult
 
 Rate = float | Literal["auto"]
 Start = ArrayLike | Literal["random"] | None

@@ -9,11 +9,11 @@ from typing import Any, Literal
 import numpy as np
 
 from fastgd import parameters
-from fastgd.data.table import Table
+from fastgd.data.memory.table import Table
 from fastgd.extras import require
-from fastgd.kernels.arrays import Floats
-from fastgd.solvers.epochs import DescentResult
+from fastgd.kernels.machine.arrays import Floats
 from fastgd.solvers.model import Model
+from fastgd.solvers.results import DescentResult
 
 MOST_POINTS = 20_000
 

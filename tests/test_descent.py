@@ -17,7 +17,7 @@ from fastgd import DivergenceError
 from fastgd import batch_gradient_descent as batch
 from fastgd import minibatch_gradient_descent as minibatch
 from fastgd import stochastic_gradient_descent as stochastic
-from fastgd.solvers import backends
+from fastgd.solvers.classic import backends
 from tests.oracles import correlated, least_squares
 
 every_backend = pytest.mark.parametrize("backend", ["numba", "literal", "python", "numpy"])

@@ -201,7 +201,7 @@ def test_the_cache_survives_races_damage_and_edits(install):
 
     single = SMALL.replace("[[2.0] * 9]", "__import__('numpy').full((1, 9), 2, 'f4')")
     assert [finish(process) for process in [again(), again(single), again()]] == ["19.0"] * 3
-    hits = "; print(sum(fastgd.kernels.products.predict.stats.cache_hits.values()))"
+    hits = "; print(sum(fastgd.kernels.sums.products.predict.stats.cache_hits.values()))"
     assert finish(again(single + hits)).split() == ["19.0", "1"]
     for path in install.rglob("*.nbi"):
         path.write_bytes(path.read_bytes()[:20])

@@ -24,7 +24,7 @@ def shapes(share):
 
 def streaming(*arguments, **options):
     """Batch descent that reads the rows in every epoch."""
-    with mock.patch("fastgd.solvers.backends.prefers_moments", return_value=False):
+    with mock.patch("fastgd.solvers.classic.backends.prefers_moments", return_value=False):
         return fastgd.batch_gradient_descent(*arguments, **options)
 
 

@@ -5,10 +5,11 @@ Set FASTGD_SWEEP_SEED to draw another sample.
 
 import itertools
 import os
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from sklearn import linear_model
+from sklearn import linear_model, svm
 
 import fastgd
 from benchmarks import peers
@@ -137,7 +138,10 @@ CALLS = {
 
 
 def special(share):
-    """Other losses and penalties, sparse rows, and more columns than rows."""
+    """Other losses and penalties, sparse rows, 20M rows, and more columns than rows."""
+    workload = Workload("raw", 2 * 10**7, 2).scaled(share)
+    X, y = workload.make()
+    yield replace(exact(X, y, X), label=f"fit, raw {workload}")
     for workload in (
         Workload("heavy", 300, 3),
         Workload("heavy", 70_000, 17),
@@ -171,6 +175,29 @@ def special(share):
         )
 
 
+def every_loss(share):
+    """The two tube losses in ``GDRegressor``, and each loss and penalty in ``SGDRegressor``."""
+    for workload in Workload("normal", 500, 7), Workload("normal", 60_000, 33).scaled(share):
+        X, y = workload.make()
+        for loss in "epsilon_insensitive", "squared_epsilon_insensitive":
+            ours = fastgd.GDRegressor(loss, epsilon=0.1, alpha=1e-3)
+            calls = {OURS: partial(ours.fit, X, y)}
+            options = {"loss": loss, "epsilon": 0.1, "C": 1e3 / len(y), "random_state": 0}
+            for tol in 1e-2, 1e-4:
+                calls[f"LinearSVR tol={tol:g}"] = partial(
+                    svm.LinearSVR(tol=tol, **options).fit, X, y
+                )
+            # LinearSVR penalises the intercept too, so it counts at any loss.
+            score = peers.objective(X, y, loss, l2=1e-3)
+            yield Contest(f"fit, {loss}, {workload}", calls, score, 1e-4, tuple(calls)[1:])
+    shapes = (3000, 3), (2 * 10**6, 7), (100_000, 33), (2000, 3000)
+    penalties = itertools.cycle(stochastic.PENALTIES)
+    for shape, loss, penalty in zip(shapes, stochastic.LOSSES, penalties, strict=False):
+        workload = Workload("normal", *shape).scaled(share)
+        label, eta0 = f"SGDRegressor, {workload}", 0.05 / workload.columns
+        yield stochastic.same_settings(label, *workload.make(), loss, penalty, eta0)
+
+
 @group("The sweep: every call on untuned inputs, against the fastest peer", mean=4, least=1)
 def sweep(share):
     """The aim is also 2x for every case above a million values."""
@@ -195,6 +222,7 @@ def sweep(share):
             contest.floor = partial(peers.bare_read, [X]) if X.size > 10**6 else None
             yield contest
     yield from special(share)
+    yield from every_loss(share)
 
 
 @group("float32 against float64, where memory is the limit", least=1.7)

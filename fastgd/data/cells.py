@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgd.kernels.arrays import Array, Floats
+from fastgd.kernels.machine.arrays import Array, Floats
 from fastgd.kernels.pack import KINDS, SWAPPED
 
 LARGEST = 1e150  # squares, and sums of many squares, must not overflow

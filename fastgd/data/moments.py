@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 
 from fastgd.data.polynomial import Basis
-from fastgd.kernels.arrays import Floats
 from fastgd.kernels.covariance import FAR, squared_error, to_covariance
-from fastgd.kernels.gradient import SUMS
+from fastgd.kernels.machine.arrays import Floats
+from fastgd.kernels.sums.gradient import SUMS
 
 MAX_MOMENT_WIDTH = 4096  # a matrix of this width takes 134 MB, and under a second to factor
 
@@ -41,7 +41,7 @@ class Moments:
         n_rows: int,
         basis: Basis | None,
     ) -> tuple[Self, bool]:
-        """From what ``kernels.moments`` adds up, which is overwritten; and if all is ordinary."""
+        """From what the kernel adds up, which is overwritten; and if all is ordinary."""
         size = len(origin)
         weight, offset = float(sums[0 if diagonal else size, size]), np.empty(size)
         ordinary = to_covariance(sums, diagonal, offset)

@@ -13,8 +13,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastgd.kernels.arrays import Floats, Indices
-from fastgd.kernels.rows import Terms
+from fastgd.kernels.layouts import Terms
+from fastgd.kernels.machine.arrays import Floats, Indices
 from fastgd.lazy import lazy
 
 MAX_TERMS = 1_000_000

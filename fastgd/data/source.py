@@ -4,8 +4,8 @@ from typing import NamedTuple, Protocol, Self
 
 from fastgd.data.moments import Moments
 from fastgd.data.polynomial import Basis
-from fastgd.kernels.arrays import Floats, Indices
 from fastgd.kernels.losses import Loss
+from fastgd.kernels.machine.arrays import Floats, Indices
 
 
 class Bend(NamedTuple):
@@ -70,7 +70,7 @@ class Source(Protocol):
     def gradient(
         self, center: Floats, thetas: Floats, losses: list[Loss], slopes: bool = True
     ) -> Floats:
-        """For each theta, the summed gradient and then the sums of ``kernels.gradient``.
+        """For each theta, the summed gradient and then the kernel's ``SUMS``.
 
         Without ``slopes``, only the sums are wanted.
         """

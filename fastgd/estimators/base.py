@@ -16,20 +16,21 @@ from sklearn.callback import CallbackSupportMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastgd import parameters
-from fastgd.data import cluster, device
-from fastgd.data.containers import as_matrix, check_shape, is_sparse
-from fastgd.data.features import Features
+from fastgd.data.chunked import cluster
+from fastgd.data.gpu import device
+from fastgd.data.memory.containers import as_matrix, check_shape, is_sparse
+from fastgd.data.memory.features import Features
+from fastgd.data.memory.table import Table
 from fastgd.data.moments import Moments
 from fastgd.data.polynomial import MAX_DEGREE, Basis, term_names
-from fastgd.data.table import Table
 from fastgd.estimators import storage
 from fastgd.estimators.summary import Summary, summarize
-from fastgd.kernels.arrays import Floats
 from fastgd.kernels.losses import LOSSES, SQUARED
-from fastgd.solvers.factor import Factor
-from fastgd.solvers.judge import mean_losses
+from fastgd.kernels.machine.arrays import Floats
 from fastgd.solvers.model import Model
 from fastgd.solvers.objective import Objective
+from fastgd.solvers.optimum.factor import Factor
+from fastgd.solvers.stochastic.judge import mean_losses
 
 _FLOAT = np.dtype(np.float64)
 

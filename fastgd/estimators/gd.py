@@ -9,15 +9,15 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 
 from fastgd import parameters
+from fastgd.data.chunked.stream import ONE_SHOT, Stream, is_one_shot
+from fastgd.data.memory.table import Table
 from fastgd.data.moments import MAX_MOMENT_WIDTH
-from fastgd.data.stream import ONE_SHOT, Stream, is_one_shot
-from fastgd.data.table import Table
 from fastgd.estimators.base import LinearModel
 from fastgd.estimators.watcher import Watcher, watched
-from fastgd.kernels.arrays import Floats
-from fastgd.kernels.blas import serial_blas
+from fastgd.kernels.machine.arrays import Floats
+from fastgd.kernels.machine.blas import serial_blas
 from fastgd.solvers.objective import Objective
-from fastgd.solvers.optimum import Solver, Start
+from fastgd.solvers.optimum.solver import Solver, Start
 
 _KEPT_WIDTH = 1024  # the covariance matrix stays in the model up to this width: 8 MB
 

@@ -11,21 +11,21 @@ from sklearn.callback import with_callbacks
 from sklearn.exceptions import ConvergenceWarning
 
 from fastgd import parameters
-from fastgd.data.blocks import Blocks
+from fastgd.data.chunked.blocks import Blocks
+from fastgd.data.chunked.stream import ONE_SHOT, Stream, is_one_shot
+from fastgd.data.memory.table import Table
 from fastgd.data.polynomial import Basis
-from fastgd.data.stream import ONE_SHOT, Stream, is_one_shot
-from fastgd.data.table import Table
 from fastgd.estimators.sgd_inputs import fill_start, hold_out, read_validation
 from fastgd.estimators.sgd_parameters import SGDParameters
 from fastgd.estimators.watcher import Watcher, watched
-from fastgd.kernels.blas import serial_blas
-from fastgd.kernels.rule import CLOCK, STEPS
-from fastgd.solvers.judge import PROMISE
-from fastgd.solvers.learner import Learner
+from fastgd.kernels.machine.blas import serial_blas
+from fastgd.kernels.steps.rule import CLOCK, STEPS
 from fastgd.solvers.model import Model
-from fastgd.solvers.one_row import RowFeeder
-from fastgd.solvers.settings import Settings
-from fastgd.solvers.training import Stopping, Training
+from fastgd.solvers.stochastic.judge import PROMISE
+from fastgd.solvers.stochastic.learner import Learner
+from fastgd.solvers.stochastic.one_row import RowFeeder
+from fastgd.solvers.stochastic.settings import Settings
+from fastgd.solvers.stochastic.training import Stopping, Training
 
 
 class SGDRegressor(SGDParameters):

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from fastgd.data.blocks import Blocks
 from fastgd.data.cells import check_finite
-from fastgd.data.containers import as_values
-from fastgd.data.order import permutations
-from fastgd.data.table import Table
-from fastgd.kernels.arrays import Floats
+from fastgd.data.chunked.blocks import Blocks
+from fastgd.data.memory.containers import as_values
+from fastgd.data.memory.order import permutations
+from fastgd.data.memory.table import Table
+from fastgd.kernels.machine.arrays import Floats
 
 
 def fill_start(powers: Floats, coef_init: Any, intercept_init: Any) -> None:

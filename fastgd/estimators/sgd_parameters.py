@@ -6,7 +6,7 @@ import numpy as np
 
 from fastgd import parameters
 from fastgd.estimators.base import LinearModel
-from fastgd.solvers.settings import Settings
+from fastgd.solvers.stochastic.settings import Settings
 
 _SCHEDULES = ["invscaling", "constant", "optimal", "adaptive", "pa1", "pa2"]
 

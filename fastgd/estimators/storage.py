@@ -12,8 +12,8 @@ import numpy as np
 
 from fastgd.data.moments import Moments
 from fastgd.data.polynomial import Basis
-from fastgd.solvers.learner import Learner
 from fastgd.solvers.model import Model
+from fastgd.solvers.stochastic.learner import Learner
 
 FORMAT = 1
 _RECORDS: dict[str, Any] = {"basis": Basis, "learner": Learner, "model": Model, "moments": Moments}

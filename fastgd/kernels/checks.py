@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fastgd.kernels.arrays import Array, Indices
-from fastgd.kernels.jit import kernel
+from fastgd.kernels.machine.arrays import Array, Indices
+from fastgd.kernels.machine.jit import kernel
 
 BAD_ROW, UNSORTED = 0, 1
 

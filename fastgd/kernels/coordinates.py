@@ -2,9 +2,9 @@
 
 import math
 
-from fastgd.kernels.arrays import Floats
-from fastgd.kernels.jit import kernel
 from fastgd.kernels.losses import soft_threshold
+from fastgd.kernels.machine.arrays import Floats
+from fastgd.kernels.machine.jit import kernel
 
 
 @kernel

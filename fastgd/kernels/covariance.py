@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from fastgd.kernels.arrays import Floats
-from fastgd.kernels.gradient import SUM_U, SUM_UZ
-from fastgd.kernels.jit import kernel
-from fastgd.kernels.lanes import dot
-from fastgd.kernels.simd import at_least
+from fastgd.kernels.machine.arrays import Floats
+from fastgd.kernels.machine.jit import kernel
+from fastgd.kernels.machine.lanes import dot
+from fastgd.kernels.machine.simd import at_least
+from fastgd.kernels.sums.gradient import SUM_U, SUM_UZ
 
 FAR = 1e4  # a squared mean this many variances from the origin costs four digits
 
 
 @kernel
 def to_covariance(sums: Floats, diagonal: bool, mean: Floats) -> bool:
-    """Turn what ``kernels.moments`` adds up into means, and in place into covariances.
+    """Turn what ``kernels.sums.moments`` adds up into means, and in place into covariances.
 
     Return whether all is ordinary: every variance in range, and every mean near the origin.
     """
@@ -42,7 +42,7 @@ def to_covariance(sums: Floats, diagonal: bool, mean: Floats) -> bool:
 def squared_error(
     covariance: Floats, origin: Floats, offset: Floats, center: Floats, thetas: Floats, out: Floats
 ) -> None:
-    """What ``kernels.gradient`` gives for each target's squared error, per unit of weight."""
+    """What ``kernels.sums.gradient`` gives for each target's squared error, per unit of weight."""
     d = center.size
     for t in range(len(thetas)):
         w, with_y, g = thetas[t], covariance[d + t], out[t]

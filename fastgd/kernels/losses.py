@@ -12,8 +12,8 @@ A loss with a corner is the limit of a steep slope, and a finite slope is its Mo
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from fastgd.kernels.jit import inline
-from fastgd.kernels.simd import at_least, at_most, equals
+from fastgd.kernels.machine.jit import inline
+from fastgd.kernels.machine.simd import at_least, at_most, equals
 
 HUGE = 1e200  # stands for infinity, but gives zero when multiplied by zero
 

@@ -4,19 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from fastgd.kernels.arrays import Array, Floats, Indices
-from fastgd.kernels.jit import generic, inline, kernel
-from fastgd.kernels.lanes import transpose
-from fastgd.kernels.memory import itemsize, peek, pointer_to
+from fastgd.kernels.layouts import Columns, Dense, Narrow, Scratch, Span, Sparse, Staged, Terms
+from fastgd.kernels.machine.arrays import Array, Floats, Indices
+from fastgd.kernels.machine.jit import generic, inline, kernel
+from fastgd.kernels.machine.lanes import transpose
+from fastgd.kernels.machine.memory import itemsize, peek, pointer_to
+from fastgd.kernels.machine.simd import LANES, load, load_first, plus, prefetch, read, steps, store
 from fastgd.kernels.rows import (
-    Columns,
-    Dense,
-    Narrow,
-    Scratch,
-    Span,
-    Sparse,
-    Staged,
-    Terms,
     centered,
     entries,
     first_four,
@@ -26,7 +20,6 @@ from fastgd.kernels.rows import (
     short_columns,
     upcoming,
 )
-from fastgd.kernels.simd import LANES, load, load_first, plus, prefetch, read, steps, store
 
 # A chunk's kind is its type's place here, plus SWAPPED if its bytes are in the other order.
 KINDS = ("f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1")

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastgd.data.polynomial import Basis
-from fastgd.kernels.arrays import Floats
+from fastgd.kernels.machine.arrays import Floats
 
 
 class Model(NamedTuple):

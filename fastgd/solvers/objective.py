@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from fastgd.data.moments import Moments
-from fastgd.kernels.arrays import Floats
-from fastgd.kernels.gradient import SUM_CURVED, SUM_UNMATCHED, SUM_UU, SUM_UZ
 from fastgd.kernels.losses import HUGE, LOSSES, SQUARED, Loss, is_squared, value
+from fastgd.kernels.machine.arrays import Floats
+from fastgd.kernels.sums.gradient import SUM_CURVED, SUM_UNMATCHED, SUM_UU, SUM_UZ
 
 HUBER_WIDTH = 1.345  # in robust standard deviations: 95% efficient on normal noise
 TUBE_WIDTH = 0.1  # likewise, for the two epsilon-insensitive losses

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from fastgd.data.memory.table import Table
 from fastgd.data.moments import Moments
-from fastgd.data.table import Table
-from fastgd.kernels.arrays import Floats
 from fastgd.kernels.losses import SQUARED
-from fastgd.kernels.rule import Scaling
+from fastgd.kernels.machine.arrays import Floats
+from fastgd.kernels.steps.rule import Scaling
 
 EXACT_WIDTH = 128  # up to here, the whole covariance matrix costs only a few passes
 _NOISE = 0.01  # rate * trace: a constant rate leaves the cost about half this share too high

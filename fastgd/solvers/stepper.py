@@ -6,18 +6,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastgd.data.features import BLOCK_VALUES, left_to_center
-from fastgd.data.order import in_order, is_on_disk, shuffled
-from fastgd.data.table import Table
-from fastgd.data.workspace import CALL_WORK, Tiling, center_for, make_scratch, pad, tile_rows
-from fastgd.kernels import team
-from fastgd.kernels.arrays import Floats, Indices, aligned, padded
-from fastgd.kernels.epochs import PerSample, Sequential, stochastic_epochs
-from fastgd.kernels.gradient import SUMS
-from fastgd.kernels.minibatch import MiniBatch
-from fastgd.kernels.rows import Data, Rows, Scratch, Sparse
-from fastgd.kernels.rule import PLAN_ROWS, STATE_ROWS, Rule, Scaling
-from fastgd.kernels.threads import MAX_PARTS, count_threads, helpers
+from fastgd.data.memory.features import BLOCK_VALUES, center_for, left_to_center
+from fastgd.data.memory.order import in_order, is_on_disk, shuffled
+from fastgd.data.memory.parts import CALL_WORK
+from fastgd.data.memory.table import Table
+from fastgd.data.memory.tiles import Tiling, make_scratch, tile_rows
+from fastgd.kernels.layouts import Data, Rows, Scratch, Sparse
+from fastgd.kernels.machine.arrays import Floats, Indices, aligned, pad, padded
+from fastgd.kernels.machine.threads import MAX_PARTS, count_threads, helpers
+from fastgd.kernels.steps import team
+from fastgd.kernels.steps.epochs import PerSample, Sequential, stochastic_epochs
+from fastgd.kernels.steps.minibatch import MiniBatch
+from fastgd.kernels.steps.rule import PLAN_ROWS, STATE_ROWS, Rule, Scaling
+from fastgd.kernels.sums.gradient import SUMS
 
 _COPIED_VALUES = 3 * 2**20  # up to 24 MB of scattered rows are copied once, not in every epoch
 _SHARE_WORK = 2**14  # the least in a thread's share of a batch
@@ -79,7 +80,7 @@ class Stepper:
         state: Floats,
         path: Floats,
     ) -> None:
-        """One call of ``kernels.epochs.stochastic_epochs``."""
+        """One call of ``kernels.steps.epochs.stochastic_epochs``."""
         size, d = self.batch_size, table.width
         X = table.features.rows if self.scaling is None else table.fastest
         one_row = size == 1 and not rule.momentum and not (isinstance(X, Sparse) and X.duplicates)

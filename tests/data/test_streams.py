@@ -15,8 +15,8 @@ from scipy import sparse
 
 from benchmarks import tables
 from fastgd import GDRegressor, SGDRegressor, scan
-from fastgd.data import order
-from fastgd.data.table import Table
+from fastgd.data.memory import order
+from fastgd.data.memory.table import Table
 from fastgd.kernels.losses import LOSSES
 from tests.oracles import correlated, excess, objective, scattered
 

@@ -64,7 +64,7 @@ def cupy(monkeypatch):
     simulate_shuffles(cuda, monkeypatch)
     monkeypatch.setattr(kernels, "BLOCK", 64)  # each is a Python thread
     monkeypatch.setattr(kernels, "PRODUCT_BLOCK", 32)
-    monkeypatch.setattr("fastgd.data.launch.BLOCKS", (2, 2))
+    monkeypatch.setattr("fastgd.data.gpu.launch.BLOCKS", (2, 2))
     monkeypatch.setitem(sys.modules, "cupy", stand_in())
     return sys.modules["cupy"]
 

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastgd
 from benchmarks import tables
 from fastgd import GDRegressor
-from fastgd.data.device import DeviceTable
-from fastgd.data.table import Table
+from fastgd.data.gpu.device import DeviceTable
+from fastgd.data.memory.table import Table
 from fastgd.kernels.losses import LOSSES, Loss
 from tests.oracles import correlated, objective
 
@@ -92,7 +92,7 @@ def test_the_kernel_compiles_and_stays_in_registers(monkeypatch, d, dtype):
     import numba
     from numba import cuda
 
-    from fastgd.kernels.cuda import gradient_source, products_source, shape_for
+    from fastgd.kernels.sums.cuda import gradient_source, products_source, shape_for
 
     hopper = SimpleNamespace(compute_capability=(9, 0))
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: hopper)

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import stats
 
-from fastgd.data.order import epoch_order, permutations, shuffled
-from fastgd.data.table import Table
+from fastgd.data.memory.order import epoch_order, permutations, shuffled
+from fastgd.data.memory.table import Table
 
 
 @given(

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from fastgd.data.table import Table
+from fastgd.data.memory.table import Table
 from fastgd.kernels.losses import LOSSES
 from tests.oracles import losses
 

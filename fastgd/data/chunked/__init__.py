@@ -1,0 +1,1 @@
+"""Data that comes as many tables: streams, Parquet and Dask."""

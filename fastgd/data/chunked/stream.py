@@ -1,0 +1,152 @@
+"""Chunks from an iterable, read once for each pass.
+
+The user's iterator is only ever advanced on the calling thread, since database cursors and the
+like insist on that. It is the arithmetic that moves to another thread, so that the two overlap.
+"""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastgd.data.chunked.blocks import Blocks
+from fastgd.data.memory.table import Table
+from fastgd.kernels.machine.threads import count_threads
+
+T = TypeVar("T")
+ONE_SHOT = (
+    "Pass a list, or a function that returns a fresh iterator: fit_stream(make_chunks), not "
+    "fit_stream(make_chunks())."
+)
+
+
+def is_one_shot(chunks: Any) -> bool:
+    """Whether the chunks can be read only once."""
+    return isinstance(chunks, Iterator) and not callable(chunks)
+
+
+@contextlib.contextmanager
+def _blaming(index: int) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        error.args = (f"Chunk {index} of the stream: {error}",)
+        raise
+
+
+def _buffers(table: Table) -> list[Any]:
+    arrays = table.features.matrix.arrays
+    return [a for a in (arrays[0], arrays[-1], table.y, table.weights) if isinstance(a, np.ndarray)]
+
+
+def _glimpse(table: Table) -> bytes:
+    return b"".join(a[:: 1 + len(a) // 8].tobytes() for a in _buffers(table))
+
+
+@dataclass
+class _Reading:
+    """The state that copies of a stream share."""
+
+    opened: Iterator[tuple[int, Table]] | None = None  # the first pass, begun to learn the shape
+    n_rows: int | None = None
+    passes: int = 0
+
+
+class Stream(Blocks):
+    """The chunks of ``fit_stream``. ``report`` is told the share of each pass that is done."""
+
+    def __init__(
+        self, chunks: Any, n_jobs: int | None, report: Callable[[float], None] = lambda share: None
+    ) -> None:
+        if not (callable(chunks) or isinstance(chunks, Iterable)):
+            raise TypeError(f"chunks must be iterable, or return an iterator; got {type(chunks)}.")
+        self.chunks, self.n_jobs, self.report = chunks, n_jobs, report
+        self.repeatable, self.reading = not is_one_shot(chunks), _Reading()
+        self._layout: Any = None
+        tables = self._read()
+        index, first = next(tables)
+        self.reading.opened = itertools.chain(iter([(index, first)]), tables)
+        self.n_features, self.n_targets, self.flat = first.width, first.n_targets, first.flat
+        self.labels, self.density = first.features.matrix.labels, first.row_entries / first.width
+
+    def _read(self) -> Iterator[tuple[int, Table]]:
+        n_rows, expected = 0, self.reading.n_rows
+        self.reading.passes += 1
+        for index, chunk in enumerate(self.chunks() if callable(self.chunks) else self.chunks):
+            with _blaming(index):
+                if not (isinstance(chunk, tuple | list) and len(chunk) in (2, 3)):
+                    raise ValueError(f"expected (X, y) or (X, y, weights); got {type(chunk)}.")
+                table = Table.read(chunk[0], chunk[1], chunk[2] if chunk[2:] else None, self.n_jobs)
+                if table.n_rows == 0:
+                    continue
+                self._require_same_columns(table)
+            n_rows += table.n_rows
+            yield index, table
+            self.report(n_rows / expected if expected else 0.0)
+        if expected is None and n_rows == 0:
+            raise ValueError("The stream is empty: it gave no rows.")
+        if expected not in (None, n_rows):
+            raise ValueError(
+                f"The stream gave {expected:,} rows at first and {n_rows:,} when it was read "
+                f"again, but this fit needs the same rows in several passes. {ONE_SHOT}"
+            )
+        self.reading.n_rows = n_rows
+
+    def _require_same_columns(self, table: Table) -> None:
+        layout = table.features.matrix.labels or table.width, table.n_targets
+        self._layout = self._layout or layout
+        if layout != self._layout:
+            raise ValueError(
+                f"the columns changed. X and y had {self._layout}, and now have {layout}."
+            )
+
+    def _pass(self) -> Iterator[tuple[int, Table]]:
+        opened, self.reading.opened = self.reading.opened, None
+        return opened or self._read()
+
+    def for_each(self, function: Callable[[Table], None]) -> None:
+        """Call a function on each chunk that has rows."""
+        for index, table in self._pass():
+            with _blaming(index):
+                function(table)
+
+    def total(self, function: Callable[[Table], T]) -> T:
+        """Add up a function's values over the chunks, reading each while the last is worked on."""
+        total: Any = None
+
+        def work(index: int, table: Table) -> None:
+            nonlocal total
+            with _blaming(index):
+                value = function(table)
+            total = value if total is None else total + value
+
+        overlap = not isinstance(self.chunks, Sequence) and count_threads(self.n_jobs) > 1
+        glimpse = b""
+        last: Table | None = None
+        running: Future[None] | None = None
+        with ThreadPoolExecutor(1, "fastgd-stream") as worker:
+            for index, table in self._pass():
+                # Some sources refill one buffer, and must not be read while it is in use.
+                pairs = zip(_buffers(table), _buffers(last), strict=False) if last else ()
+                overlap &= not any(np.may_share_memory(a, b) for a, b in pairs)
+                if running is not None and last is not None:
+                    running.result()
+                    if not overlap and _glimpse(last) != glimpse:
+                        raise ValueError(
+                            f"Chunk {index} of the stream overwrote the one before it while that "
+                            "was in use. Yield copies, or use n_jobs=1."
+                        )
+                running, glimpse = None, _glimpse(table) if overlap else b""
+                if overlap and last is not None:
+                    running = worker.submit(work, index, table)
+                else:
+                    work(index, table)
+                last = table
+            if running is not None:
+                running.result()
+        result: T = total
+        return result

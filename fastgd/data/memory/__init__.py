@@ -1,0 +1,1 @@
+"""Arrays, frames and CSR matrices in this process, read where they lie."""

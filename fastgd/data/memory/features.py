@@ -1,0 +1,175 @@
+"""The terms of a matrix in memory: how kernels should read them, predictions, and what is wrong."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastgd.data.cells import LARGEST, check_finite, describe, place
+from fastgd.data.memory.containers import Matrix, as_matrix
+from fastgd.data.memory.parts import Pass
+from fastgd.data.memory.tiles import Tiling, make_scratch, tile_rows, tiling_for_sums
+from fastgd.data.polynomial import Basis
+from fastgd.kernels.layouts import IN_ORDER, Dense, Rows, Sparse, Staged
+from fastgd.kernels.machine.arrays import Array, Floats, Indices, aligned, padded
+from fastgd.kernels.machine.simd import LANES
+from fastgd.kernels.machine.threads import in_parallel
+from fastgd.kernels.pack import unpack
+from fastgd.kernels.sums.products import predict
+
+BLOCK_VALUES = 2**19
+_SPARSE_TERMS = 2**26  # the most stored products of sparse columns: 800 MB
+NO_ROWS = "X has no rows (0 samples), and at least 1 is required."
+
+
+def has_sparse_powers(matrix: Matrix, basis: Basis) -> bool:
+    """Whether the plain powers of these rows are so mostly zeros that they are best kept as CSR."""
+    if not isinstance(matrix.layout, Sparse) or basis.degree > 3 or basis.width < 256:
+        return False
+    counts = np.bincount(np.diff(matrix.layout.starts.astype(np.int64)))
+    powers = (
+        math.comb(k + basis.degree, k) * int(counts[k]) for k in np.flatnonzero(counts).tolist()
+    )
+    return sum(powers) < min(0.1 * basis.width * matrix.n_rows, _SPARSE_TERMS)
+
+
+def _sparse_terms(matrix: Matrix, basis: Basis, n_jobs: int | None) -> Matrix | None:
+    if not (basis.is_plain and has_sparse_powers(matrix, basis)):
+        return None
+    from sklearn.preprocessing import PolynomialFeatures
+
+    Features(matrix, None, n_jobs).check_values()
+    tidy = matrix.whole.astype(np.float64)
+    tidy.sum_duplicates()
+    options = {"interaction_only": basis.interaction_only, "include_bias": False}
+    expansion = PolynomialFeatures(basis.degree, **options).set_output(transform="default")
+    return as_matrix(expansion.fit_transform(tidy), n_jobs)
+
+
+class Features:
+    """A matrix, expanded into polynomial terms if there is a basis.
+
+    ``rows`` is the layout for gradients and predictions, and ``staged`` that for all else.
+    ``row_entries`` counts the values stored in a typical row, and ``row_work`` is the cost of
+    reading one, in dense values.
+    """
+
+    def __init__(self, matrix: Matrix, basis: Basis | None, n_jobs: int | None) -> None:
+        self.matrix, self.basis, self.n_jobs = matrix, basis, n_jobs
+        # The matrix of the terms themselves, where there is one.
+        self.terms = matrix if basis is None else _sparse_terms(matrix, basis, n_jobs)
+        if self.terms is not None:
+            self.rows: Rows = self.terms.layout
+            self.staged = Staged(self.terms.layout, None, self.rows.width)
+        elif basis is not None:
+            self.rows = self.staged = Staged(matrix.layout, basis.terms(), basis.width)
+        self.width = self.rows.width
+        self.row_entries, effort = float(self.width), 2 if self.terms is None else 1
+        if isinstance(self.rows, Sparse):
+            self.row_entries, effort = float(self.rows.starts[-1]) / max(1, matrix.n_rows), 8
+        self.row_work = 4 + effort * self.row_entries
+
+    @property
+    def by_row(self) -> Dense | Sparse | None:
+        """The rows, if each lies in one piece, as steps on single rows need."""
+        return self.rows if isinstance(self.rows, Dense | Sparse) else None
+
+    def make_pass(self, X: Rows, tiling: Tiling, order: Indices) -> Pass:
+        """A pass over the rows in an order, in one of the layouts."""
+        return Pass(X, tiling, order, order.size or self.matrix.n_rows, self.n_jobs)
+
+    def room_for(self, count: int) -> Floats:
+        """Memory that ``take`` can put this many rows in."""
+        stride = self.width if self.width <= 4 else self.width + -self.width % LANES
+        return aligned(count + -count % LANES, stride, make=np.empty)
+
+    def take(
+        self,
+        order: Indices,
+        start: int,
+        stop: int,
+        center: Floats | None = None,
+        *,
+        parts: int = 1,
+        room: Floats | None = None,
+    ) -> Floats:
+        """Positions ``start`` to ``stop`` of an order as float64 rows, less ``center``."""
+        X, count = self.staged, stop - start
+        out = self.room_for(count) if room is None else room
+        center, share = (
+            np.zeros(X.width) if center is None else np.array(center),
+            padded(-(-count // parts)),
+        )
+
+        def fill(part: int) -> None:
+            first, scratch = start + part * share, make_scratch(X, Tiling(tile_rows(X)), share)
+            unpack(X, center, order, first, min(stop, first + share), scratch, out[part * share :])
+
+        in_parallel(fill, parts, self.n_jobs)
+        return out[:count, : X.width]
+
+    def few(self, rows: Indices) -> Array:
+        """A few rows of terms."""
+        whole = self.matrix.whole
+        plain = self.basis is None and isinstance(whole, np.ndarray)
+        return whole[rows] if plain else self.take(rows, 0, len(rows))
+
+    def ranges(self, n_rows: int) -> Iterator[tuple[int, int]]:
+        """Cut positions into blocks that are small enough to hold dense."""
+        size = max(1, BLOCK_VALUES // self.width)
+        return ((start, min(start + size, n_rows)) for start in range(0, n_rows, size))
+
+    def predict(self, center: Floats, thetas: Floats, order: Indices = IN_ORDER) -> Floats:
+        """(x - center) . w + b, with a column for each row (w, b) of ``thetas``."""
+        X, n_rows = self.rows, order.size or self.matrix.n_rows
+        if n_rows == 0:
+            raise ValueError(NO_ROWS)
+        fitted = np.empty((len(thetas), n_rows))
+        arguments = X, center_for(X, center), uncentered(X, center, thetas), fitted
+        rows = self.make_pass(X, tiling_for_sums(X, not order.size, len(thetas) > 1), order)
+        if rows.total(predict, arguments, (1,), self.row_work * len(thetas))[0]:
+            self.check_values()
+        return fitted.T
+
+    def check_values(self) -> None:
+        """Raise for the first unusable value. Passes call this when a sum comes out not finite."""
+        layout, n_rows = self.matrix.layout, self.matrix.n_rows
+        if isinstance(layout, Sparse):
+            for start in range(0, int(layout.starts[-1]), BLOCK_VALUES):
+                values = layout.values[start : min(start + BLOCK_VALUES, int(layout.starts[-1]))]
+                for at in start + np.flatnonzero(~(np.abs(values) <= np.float64(LARGEST))):
+                    row = int(np.searchsorted(layout.starts, at, side="right")) - 1
+                    cell = place("X", row, int(layout.columns[at]))
+                    raise ValueError(f"{cell} {describe(layout.values[at])}")
+        else:
+            columns = Features(self.matrix, None, self.n_jobs)
+            for start, stop in columns.ranges(n_rows):
+                check_finite(columns.take(IN_ORDER, start, stop), "X", start, self.matrix.labels)
+        if self.basis is not None:
+            for start, stop in self.ranges(n_rows):
+                usable = (np.abs(self.take(IN_ORDER, start, stop)) <= LARGEST).all(axis=1)
+                if not usable.all():
+                    raise ValueError(
+                        f"{place('X', start + int(usable.argmin()))} is too large for degree="
+                        f"{self.basis.degree}: its powers overflow. Rescale, or lower degree."
+                    )
+
+
+def left_to_center(X: Rows, center: Floats) -> Floats | None:
+    """The part of the centre that sparse rows do not subtract. None for rows that do it all."""
+    if not isinstance(X, Sparse):
+        return None
+    return center if X.shift is None else center - X.shift
+
+
+def uncentered(X: Rows, center: Floats, thetas: Floats) -> Floats:
+    """A copy of thetas, whose intercepts take over whatever centring the rows leave undone."""
+    thetas, left = np.array(thetas, order="C"), left_to_center(X, center)
+    if left is not None:
+        thetas[..., -1] -= thetas[..., :-1] @ left
+    return thetas
+
+
+def center_for(X: Rows, center: Floats) -> Floats:
+    """A centre for the gradient kernels. Zeros are left out, which spares subtracting them."""
+    return np.array(center) if isinstance(X, Staged) or np.count_nonzero(center) else np.empty(0)

@@ -1,0 +1,200 @@
+"""Rows in memory with their targets and weights, and ways to pick, reweight and copy them."""
+
+import functools
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from fastgd.data.cells import LARGEST, check_finite, place
+from fastgd.data.memory.containers import (
+    as_matrix,
+    as_targets,
+    as_values,
+    as_weights,
+    check_targets,
+)
+from fastgd.data.memory.features import NO_ROWS, Features
+from fastgd.data.polynomial import Basis
+from fastgd.kernels.layouts import IN_ORDER, Data, Rows
+from fastgd.kernels.machine.arrays import Array, Floats, Indices
+from fastgd.lazy import lazy
+
+
+@dataclass(eq=False)
+class Selection:
+    """Features, a matrix of targets and weights; all of their rows, or those in ``rows``."""
+
+    features: Features
+    y: Array
+    weights: Floats
+    flat: bool = True  # whether the user's y was 1-D
+    rows: Indices = field(default_factory=lambda: IN_ORDER)
+
+    @classmethod
+    def read(
+        cls,
+        X: Any,
+        y: Any,
+        weights: Any = None,
+        n_jobs: int | None = 1,
+        *,
+        allow_flat: bool = False,
+    ) -> Self:
+        """Check the shapes and types of the user's arguments. There may be no rows."""
+        matrix = as_matrix(X, n_jobs, allow_flat=allow_flat)
+        y = y if y is None else as_values(y, "y")
+        check_targets(y, matrix.n_rows)
+        targets = y[:, None] if y.ndim == 1 else y
+        if as_targets(targets) is None:
+            targets = np.require(targets, np.float64, ["C", "A"])
+        weights = as_weights(weights, len(y))
+        table = cls(Features(matrix, None, n_jobs), targets, weights, y.ndim == 1)
+        if weights.size and not (table._least_weight >= 0 and table.weight < LARGEST):
+            for row in np.flatnonzero(~((weights >= 0) & (weights < LARGEST)))[:1].tolist():
+                cell = place("sample_weight", row)
+                raise ValueError(f"{cell} is {weights[row]}. It must be finite and not negative.")
+        return table
+
+    def require_rows(self) -> Self:
+        """Refuse a table with nothing to learn from."""
+        if self.n_rows == 0:
+            raise ValueError(NO_ROWS)
+        if self.weight == 0:
+            raise ValueError("sample_weight is zero for every row, so there is nothing to fit.")
+        return self
+
+    @property
+    def width(self) -> int:
+        """The number of terms."""
+        return self.features.width
+
+    @property
+    def n_targets(self) -> int:
+        """The number of targets."""
+        return int(self.y.shape[1])
+
+    @property
+    def n_features(self) -> int:
+        """The number of the user's columns."""
+        return self.features.matrix.layout.width
+
+    @property
+    def labels(self) -> list[Any] | None:
+        """The names of the user's columns, if they have any."""
+        return self.features.matrix.labels
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows."""
+        return self.rows.size or len(self.y)
+
+    @property
+    def row_entries(self) -> float:
+        """The values stored in a typical row."""
+        return self.features.row_entries
+
+    @property
+    def row_work(self) -> float:
+        """The cost of reading a row, in dense values."""
+        return self.features.row_work
+
+    @lazy
+    def counted(self) -> Indices | None:
+        """The rows whose weight is not zero, or None if that is all of them."""
+        if self._least_weight > 0:
+            return None
+        kept = np.flatnonzero(self._weights_in_use > 0)
+        return self.rows[kept] if self.rows.size else kept
+
+    @lazy
+    def _least_weight(self) -> float:
+        return float(self._weights_in_use.min()) if self.weights.size else 1.0
+
+    @lazy
+    def weight(self) -> float:
+        """The sum of the weights."""
+        if not self.weights.size:
+            return float(self.n_rows)
+        with np.errstate(all="ignore"):  # this sum is also how unusable weights are found
+            return float(self._weights_in_use.sum())
+
+    @property
+    def effective_rows(self) -> float:
+        """The number of equal weights that would be as informative as these (Kish, 1965)."""
+        shares = self._weights_in_use / self.weight
+        return float(1.0 / shares.dot(shares)) if shares.size else self.n_rows
+
+    @property
+    def _weights_in_use(self) -> Floats:
+        return self.weights[self.rows] if self.weights.size and self.rows.size else self.weights
+
+    def subset(self, rows: Indices) -> Self:
+        """Only these rows, of which there must be some. Nothing is copied."""
+        return type(self)(self.features, self.y, self.weights, self.flat, rows)
+
+    def without_targets(self) -> Self:
+        """The same rows with y = 0, whose gradient is a product with the Hessian."""
+        return replace(self, y=np.zeros((len(self.y), 1)))
+
+    def reweighted(self, factors: Floats) -> Self:
+        """The same rows, with each weight multiplied by a factor."""
+        weights = factors * self.weights if self.weights.size else factors
+        return replace(self, weights=as_weights(weights, len(weights)))
+
+    def spread(self, count: int, run: int = 1) -> Self:
+        """About ``count`` rows that carry weight: a ``run`` at random from each stretch of rows.
+
+        Runs make a poorer sample, but one that is many times quicker to read from columns.
+        """
+        pool = self.rows if self.counted is None else self.counted
+        total = pool.size or self.n_rows
+        if total <= count:
+            return self
+        picks = _spread(total, count, run).copy()
+        return self.subset(pool[picks] if pool.size else picks)
+
+    def in_basis(self, basis: Basis | None) -> Self:
+        """The same rows, with polynomial terms in this basis."""
+        if basis == self.features.basis:
+            return self
+        return replace(self, features=Features(self.features.matrix, basis, self.features.n_jobs))
+
+    def data(self, X: Rows, target: int | None = None) -> Data:
+        """What kernels read, with every target or one."""
+        y = as_targets(self.y if target is None else self.y[:, target : target + 1])
+        assert y is not None
+        return Data(X, y, self.weights)
+
+    def check_values(self) -> None:
+        """Raise for the first unusable value in X or y."""
+        self.features.check_values()
+        check_finite(self.y[:, 0] if self.flat else self.y, "y")
+
+    @lazy
+    def dense(self) -> Self:
+        """A copy of all the rows, kept for the epochs to come. For small tables."""
+        return self.copy_rows(0, self.n_rows, parts=1 + self.n_rows * self.width // 2**18)
+
+    def copy_rows(self, start: int, stop: int, **options: Any) -> Self:
+        """A range of this table's rows as a dense table of terms, by ``Features.take``."""
+        terms = self.features.take(self.rows, start, stop, **options)
+        return self.with_terms(
+            terms, self.rows[start:stop] if self.rows.size else slice(start, stop)
+        )
+
+    def with_terms(self, terms: Any, rows: Indices | slice) -> Self:
+        """A table of the given terms, with the targets and weights of these rows."""
+        matrix = as_matrix(terms, 1)
+        weights = as_weights(self.weights[rows] if self.weights.size else None, matrix.n_rows)
+        return type(self)(
+            Features(matrix, None, self.features.n_jobs), self.y[rows], weights, self.flat
+        )
+
+
+@functools.lru_cache(maxsize=4)
+def _spread(total: int, count: int, run: int) -> Indices:
+    total, count = total // run, count // run
+    places = (np.arange(count) + np.random.default_rng(0).random(count)) * (total / count)
+    picks = np.minimum(places.astype(np.int64), total - 1)
+    return (run * picks[np.diff(picks, prepend=-1) > 0, None] + np.arange(run)).ravel()

@@ -1,0 +1,1 @@
+"""Compiling, vectors, memory and threads. Nothing here knows of regression."""

@@ -1,0 +1,32 @@
+"""The arrays that kernels are given: their types, padding and alignment."""
+
+import ctypes
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Floats: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.int64]
+
+
+def padded(count: int) -> int:
+    """Round up to whole vectors, of float32 too."""
+    return -(-count // 16) * 16
+
+
+def aligned(*shape: int, dtype: Any = np.float64, make: Any = np.zeros) -> Array:
+    """Return zeros that start on a cache line: a vector that straddles two costs two loads."""
+    size = math.prod(shape)
+    raw = make(size + 16, dtype)
+    first = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % 64 // raw.itemsize
+    return raw[first : first + size].reshape(shape)
+
+
+def pad(values: Floats, length: int) -> Floats:
+    """A copy of vectors, aligned and followed by zeros, so that kernels can read whole vectors."""
+    out = aligned(*values.shape[:-1], padded(length))
+    out[..., : values.shape[-1]] = values
+    return out

@@ -1,0 +1,1 @@
+"""Stochastic steps, and the order in which they meet the rows."""

@@ -1,0 +1,1 @@
+"""Passes that add something up over the rows."""

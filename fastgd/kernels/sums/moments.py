@@ -1,0 +1,215 @@
+"""Weighted sums of products of the columns [x - center, y - center, 1], in one read of the rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgd.kernels.layouts import Columns, Data, Dense, Narrow, Scratch, Span, Sparse, Staged
+from fastgd.kernels.losses import Loss, curvature
+from fastgd.kernels.machine.arrays import Array, Floats, Indices
+from fastgd.kernels.machine.jit import generic, inline, kernel
+from fastgd.kernels.machine.lanes import add_totals, outer
+from fastgd.kernels.machine.memory import itemsize
+from fastgd.kernels.machine.simd import AVX512, LANES, load, prefetch, steps, store, zeros
+from fastgd.kernels.rows import entries, entry, gather, gather_weights, row_at
+from fastgd.kernels.sums.products import fetch, multiply
+
+_ACROSS = 4 if AVX512 else 2  # 4 x _ACROSS running sums take half of the vector registers
+_SUMS = 4 * _ACROSS
+_PANEL = 128  # columns of a tile that stay in the second-level cache
+
+
+class Curvature(NamedTuple):
+    """Asks that each row be weighted by the second derivative of its loss at ``theta``."""
+
+    theta: Floats
+    target: int
+    loss: Loss
+    damping: float
+
+
+@generic
+def _bend(at: Curvature | None, data: Data, span: Span, center: Floats, scratch: Scratch) -> None:
+    """Multiply the span's weights by their curvature, if it is asked for."""
+
+
+_bend.register(type(None))(lambda at, data, span, center, scratch: None)
+
+
+@_bend.register(Curvature)
+def _bend_by_loss(at: Curvature, data: Data, span: Span, center: Floats, scratch: Scratch) -> None:
+    multiply(data.X, span, center, at.theta, 0, scratch)
+    gather(data.y, at.target, span, scratch.targets)
+    intercept = at.theta[data.X.width]
+    for k in range(span.count):
+        r = scratch.residuals[k] + (intercept - scratch.targets[k])
+        scratch.weights[k] *= curvature(r, at.loss, at.damping)
+
+
+@generic
+def _request(X: object, first: int, count: int) -> None:
+    """Prefetch ``count`` consecutive rows, where they lie together."""
+
+
+@_request.register(Dense, Narrow)
+def _request_dense(X: Dense, first: int, count: int) -> None:
+    for place in range(
+        first * X.stride, first * X.stride + count * X.width, 64 // itemsize(X.values)
+    ):
+        prefetch(X.values, place)
+
+
+_request.register(Sparse, Columns)(lambda X, first, count: None)
+
+
+@inline
+def _add_products(X: Staged, span: Span, tile: Array, pitch: int, size: int, gram: Floats) -> None:
+    """Add the lower triangle of tile @ tile.T to ``gram``."""
+    lanes = 8 * LANES // itemsize(tile)
+    # Memory would idle through all this arithmetic, so the next tile is asked for bit by bit.
+    asked, share = 0, span.count * 8 * _ACROSS // (size * size) + 1
+    for panel in range(0, size, _PANEL):
+        for i in range(panel, size, 4):
+            for j in range(panel, min(i + 4, panel + _PANEL), _ACROSS):
+                if asked < span.count and span.order.size == 0:
+                    _request(X.source, span.start + span.count + asked, share)
+                    asked += share
+                sums = zeros(_SUMS, tile)
+                for k in range(0, span.count, lanes):
+                    left = load(tile, steps(i * pitch + k, pitch, 4))
+                    sums += outer(left, load(tile, steps(j * pitch + k, pitch, _ACROSS)))
+                add_totals(gram, steps(i * len(gram) + j, len(gram), 4), sums)
+
+
+@inline
+def _add_squares(count: int, tile: Array, pitch: int, size: int, out: Floats) -> None:
+    """Add the last row of tile @ tile.T to ``out[0]``, and its diagonal to ``out[1]``."""
+    for i in range(0, size, 4):
+        sums = squares = zeros(4, tile)
+        for k in range(0, count, 8 * LANES // itemsize(tile)):
+            x = load(tile, steps(i * pitch + k, pitch, 4))
+            sums += x * load(tile, (size - 1) * pitch + k)
+            squares += x * x
+        add_totals(out[0], i, sums)
+        add_totals(out[1], i, squares)
+
+
+@generic
+def _add_tile(
+    X: Staged | Sparse, data: Data, span: Span, y0: Floats, scratch: Scratch, out: Floats
+) -> None:
+    """Add one fetched span, whose weights are in ``scratch``."""
+
+
+@_add_tile.register(Staged)
+def _add_staged(
+    X: Staged, data: Data, span: Span, y0: Floats, scratch: Scratch, out: Floats
+) -> None:
+    tile, pitch, weights = scratch.tile, scratch.pitch, scratch.weights
+    size, end = X.width + data.y.width + 1, span.count + -span.count % (2 * LANES)
+    for t in range(data.y.width):
+        gather(data.y, t, span, scratch.targets)
+        for k in range(0, end, LANES):
+            store(tile, (X.width + t) * pitch + k, load(scratch.targets, k) - y0[t])
+    root, plain = tile[(size - 1) * pitch :], True
+    for k in range(end):
+        root[k] = weights[k]
+        plain &= weights[k] == 1.0
+    if not plain:
+        for k in range(end):
+            root[k] = np.sqrt(root[k])
+        for j in range(size - 1):
+            for k in range(0, end, 8 * LANES // itemsize(tile)):
+                store(tile, j * pitch + k, load(tile, j * pitch + k) * load(root, k))
+    if len(out) == 2:
+        _add_squares(span.count, tile, pitch, size, out)
+    else:
+        _add_products(X, span, tile, pitch, size, out)
+
+
+@inline
+def _add_sparse_squares(
+    X: Sparse, data: Data, span: Span, y0: Floats, scratch: Scratch, out: Floats
+) -> None:
+    sums, squares, dense, weights = out[0], out[1], scratch.tile, scratch.weights
+    for k in range(span.count):
+        places = entries(X, span, k)
+        for place in places:
+            j, x = entry(X, place)
+            sums[j] += weights[k] * x
+            squares[j] += weights[k] * x * (x + 2.0 * dense[j])
+            if X.duplicates:
+                dense[j] += x
+        if X.duplicates:
+            for place in places:
+                dense[X.columns[place]] = 0.0
+    for t in range(data.y.width):
+        gather(data.y, t, span, scratch.targets)
+        total = first = second = zeros(1, out)
+        for k in range(0, span.count, LANES):
+            weight, y = load(weights, k), load(scratch.targets, k) - y0[t]
+            total, first, second = total + weight, first + weight * y, second + weight * y * y
+        add_totals(sums, X.width + t, first)
+        add_totals(squares, X.width + t, second)
+        add_totals(sums, X.width + data.y.width, total * (0.0 if t else 1.0))
+
+
+@inline
+def _add_sparse_products(
+    X: Sparse, data: Data, span: Span, y0: Floats, scratch: Scratch, out: Floats
+) -> None:
+    # Only pairs in one order are met, so two entries of one column count twice.
+    size = X.width + data.y.width + 1
+    for k in range(span.count):
+        places, row = entries(X, span, k), np.int64(row_at(span.order, span.start + k))
+        weight, y = scratch.weights[k], scratch.tile
+        for t in range(data.y.width):
+            y[t] = data.y.values[row * data.y.stride + t * data.y.step] - y0[t]
+        for a in places:
+            i, x = entry(X, a)
+            x *= weight
+            for b in range(places.start, a):
+                j, other = entry(X, b)
+                out[max(i, j), min(i, j)] += x * other * (2.0 if i == j else 1.0)
+            out[i, i] += x * entry(X, a)[1]
+            for t in range(data.y.width):
+                out[X.width + t, i] += x * y[t]
+            out[size - 1, i] += x
+        for t in range(data.y.width):
+            for s in range(t + 1):
+                out[X.width + t, X.width + s] += weight * y[t] * y[s]
+            out[size - 1, X.width + t] += weight * y[t]
+        out[size - 1, size - 1] += weight
+
+
+@_add_tile.register(Sparse)
+def _add_sparse(
+    X: Sparse, data: Data, span: Span, y0: Floats, scratch: Scratch, out: Floats
+) -> None:
+    if len(out) == 2:
+        _add_sparse_squares(X, data, span, y0, scratch, out)
+    else:
+        _add_sparse_products(X, data, span, y0, scratch, out)
+
+
+@kernel
+def moments(
+    data: Data,
+    origin: Floats,
+    at: Curvature | None,
+    order: Indices,
+    start: int,
+    stop: int,
+    scratch: Scratch,
+    out: Floats,
+) -> None:
+    """Add the lower triangle of the products to ``out``; or, if it has two rows, sums and squares.
+
+    The products of dense rows are formed in the precision of the tile, and added up in float64.
+    """
+    for first in range(start, stop, scratch.rows):
+        span = Span(order, first, min(scratch.rows, stop - first))
+        left = fetch(data.X, span, origin, scratch)[1]
+        gather_weights(data.weights, span, scratch.weights)
+        _bend(at, data, span, left, scratch)
+        _add_tile(data.X, data, span, origin[data.X.width :], scratch, out)

@@ -1,0 +1,1 @@
+"""The three functions: each rule exactly as it is taught."""

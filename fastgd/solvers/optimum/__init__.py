@@ -1,0 +1,1 @@
+"""``GDRegressor``: preconditioned, accelerated descent that ends at the optimum."""

@@ -1,0 +1,74 @@
+"""The exact minimum of a quadratic plus an L1 penalty.
+
+Coordinate descent is quick to find which coefficients are zero and the signs of the rest, but slow
+to finish on correlated columns. With the signs known, one linear solve finishes.
+"""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from fastgd.kernels.coordinates import is_minimum, sweep_coordinates
+from fastgd.kernels.machine.arrays import Floats
+from fastgd.solvers.optimum.factor import solve_factored, unit_diagonal
+
+_RIDGE = 1e-13  # lets a solve on collinear columns run off until a coefficient reaches zero
+
+
+class Lasso:
+    """Minimises g . p + p . H p / 2 + l1 |w + p| for one H."""
+
+    def __init__(self, hessian: Floats) -> None:
+        self.hessian, self.scale = unit_diagonal(hessian)
+        self.root = np.sqrt(np.maximum(hessian.diagonal(), 0.0))
+
+    def solve(self, start: Floats, gradient: Floats, l1: float) -> tuple[Floats, bool]:
+        """The best w + p, and whether it was shown to be the best."""
+        limits, start, first = l1 * self.scale, start * self.root, gradient * self.scale
+        w, g, sweeps = start.copy(), first.copy(), max(4, min(50, 2**26 // len(start) ** 2))
+        for _ in range(200):
+            sweep_coordinates(self.hessian, limits, sweeps, w, g)
+            self._solve_for_signs(w, g, limits)
+            if is_minimum(self.hessian, limits, start, first, w, g):
+                return w * self.scale, True
+        return w * self.scale, False
+
+    def _solve_for_signs(self, w: Floats, g: Floats, limits: Floats) -> None:
+        """Go to the minimum for the present signs, dropping coefficients that reach zero."""
+        (active,) = w.nonzero()
+        block = self.hessian.take(active, 0).take(active, 1)
+        slope = (g + np.copysign(limits, w))[active]
+        for _ in range(max(1, min(50, 2**30 // max(1, len(active)) ** 3))):
+            if not active.size:
+                return
+            shifted, start = block.copy(), w[active]
+            shifted.flat[:: len(active) + 1] += _RIDGE
+            lower, step, failed = lapack.dposv(shifted.T, -slope, lower=1, overwrite_a=1)
+            if failed:
+                return
+            w[active], arrived = _walk(start, step, lower)
+            if arrived:
+                return
+            stay, slope = w[active] != 0, slope + block @ (w[active] - start)
+            active, slope, block = active[stay], slope[stay], block[stay].compress(stay, 1)
+
+
+def _walk(w: Floats, step: Floats, lower: Floats) -> tuple[Floats, bool]:
+    """Follow a Newton step, holding each coefficient that reaches zero there. Say if it arrived.
+
+    To hold one is to subtract a column of the inverse, which spares a new factorisation. Nearly
+    collinear columns would lose too many digits that way, so their walk ends at the first zero.
+    """
+    held = np.empty((0, len(w)))  # the inverse has lost held.T @ held
+    while (crossing := ((w + step) * w < 0).nonzero()[0]).size:
+        shares = -w[crossing] / step[crossing]
+        j, share = crossing[shares.argmin()], shares.min()
+        moved = w + share * step
+        moved[j] = 0.0
+        w, step = moved * (moved * w > 0), (1.0 - share) * step
+        column = solve_factored(lower, 1.0 * (np.arange(len(w)) == j))
+        if column[j] > 1e7 or len(held) == 64:
+            return w, False
+        column -= held[:, j] @ held
+        held = np.vstack([held, column / np.sqrt(column[j])])
+        step = (step - column * (step[j] / column[j])) * (w != 0)
+    return w + step, True

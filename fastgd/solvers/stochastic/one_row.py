@@ -1,0 +1,77 @@
+"""``partial_fit`` on a single row, where the general path's set-up would be nearly all the cost.
+
+It runs the same kernels on the same state, with their arguments built once and kept.
+"""
+
+import numpy as np
+
+from fastgd.data.memory.table import Table
+from fastgd.data.memory.tiles import Tiling, make_scratch
+from fastgd.kernels.machine.arrays import Floats, aligned
+from fastgd.kernels.steps import online
+from fastgd.kernels.steps.epochs import PerSample, stochastic_epochs
+from fastgd.kernels.steps.online import CENTER, COUNTS, GAIN, ORIGIN, ROWS, WEIGHT
+from fastgd.kernels.steps.rule import PLAN_ROWS, Scaling
+from fastgd.solvers.model import Model
+from fastgd.solvers.results import BLOW_UP
+from fastgd.solvers.stochastic.learner import Learner
+from fastgd.solvers.stochastic.settings import Settings
+
+
+class RowFeeder:
+    """Feeds unweighted rows of one target to a learner, in place."""
+
+    @staticmethod
+    def suits(learner: Learner, settings: Settings) -> bool:
+        """Whether one row is all that a step needs."""
+        simple = settings.batch_size == 1 and not (settings.momentum or settings.needs_scale)
+        counts = learner.running[COUNTS]
+        unweighted = counts[WEIGHT] == counts[ROWS]
+        return simple and unweighted and learner.basis is None and len(learner.states) == 1
+
+    def __init__(self, learner: Learner, settings: Settings) -> None:
+        d, objective = learner.width, settings.objective
+        self.learner, self.settings, self.guarded = learner, settings, settings.guarded
+        self.chunk, self.target = np.zeros((online.STATISTICS, max(d, 2))), np.zeros(1)
+        self.chunk[COUNTS, :2] = 1.0
+        self.row, self.met = self.chunk[ORIGIN : ORIGIN + 1, :d], np.zeros((1, 1))
+        table, running, state = (
+            Table.read(self.row, self.target),
+            learner.running,
+            learner.states[0],
+        )
+        X = table.features.by_row
+        assert X is not None
+        scaled = settings.guarded or settings.passive
+        scaling = Scaling(running[CENTER], running[GAIN]) if scaled else None
+        options = settings.standardize, objective.fit_intercept, objective.l2
+        self.following = d, self.chunk, *options, running, learner.states
+        self.before = PerSample(), table.data(X), np.empty((1, 0), np.int64), 0, 1
+        self.after = scaling, aligned(PLAN_ROWS, 8), state, make_scratch(X, Tiling(1)), self.met
+        self.reading = d, state, objective.l1 > 0, running[CENTER]
+        self.rule, self.size, self.origin = learner.rules(settings)[0], d + 2, np.zeros(d)
+
+    def feed(self, X: Floats, y: float) -> Model | None:
+        """Take the step and return the model; or None, with nothing changed."""
+        learner = self.learner
+        self.row[...], self.target[0], self.met[0, 0] = X, y, 0.0
+        saved, theta = (learner.states.copy(), learner.running.copy()), np.empty(self.size)
+        length, idle, done = learner.length, max(learner.idle, y * y, abs(y)), False
+        try:
+            if self.guarded:
+                learner.length = online.follow(*self.following) or 1.0
+                if abs(learner.length - length) > 1e-12 * length:
+                    self.rule = learner.rules(self.settings)[0]
+            stochastic_epochs(*self.before, self.rule, *self.after)
+            online.current_theta(*self.reading, theta)
+            # Anything odd is left to the general path, which can tell what is wrong.
+            done = learner.length > 0 and self.met[0, 0] <= (
+                1e299 if self.guarded else BLOW_UP * idle
+            )
+        finally:
+            if done:
+                learner.key, learner.idle = learner.key + 1, idle
+            else:
+                (learner.states[...], learner.running[...]), learner.length = saved, length
+        theta[-2] = theta[-1]  # the intercept for uncentred rows
+        return Model(None, self.origin, theta[None, :-1]) if done else None

@@ -1,0 +1,119 @@
+"""The fixed settings of a stochastic descent, and the kernels' rule that they come to."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fastgd.kernels.losses import HUGE
+from fastgd.kernels.steps.rule import Rule
+from fastgd.solvers.objective import Objective
+
+
+class Terrain(NamedTuple):
+    """What is known of the data."""
+
+    width: int
+    scale: float  # a robust standard deviation of the residuals, or 0 if it is not followed
+    length: float  # the mean squared length of a scaled row
+    steepest: float  # the largest curvature, which limits the step of a large batch
+    mean_weight: float
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The parameters of ``SGDRegressor`` that shape its steps."""
+
+    objective: Objective
+    schedule: str
+    eta0: float | None  # None draws it from the data
+    power_t: float
+    alpha: float
+    average: int | None  # the row at which a plain average starts, 0 for none, None for automatic
+    batch_size: int
+    momentum: float
+    nesterov: bool
+    standardize: bool
+    shuffle: bool
+
+    @property
+    def guarded(self) -> bool:
+        """Whether steps are kept stable. Otherwise the rule is scikit-learn's, to the letter."""
+        return self.standardize or (self.eta0 is None and self.schedule != "optimal")
+
+    @property
+    def passive(self) -> bool:
+        """Whether the steps are passive-aggressive ones."""
+        return self.schedule in ("pa1", "pa2")
+
+    @property
+    def needs_scale(self) -> bool:
+        """Whether epsilon or the step follows the size of the residuals."""
+        bounded = self.objective.loss_with(1.0).high < HUGE
+        return self.objective.follows_residuals or (bounded and self.eta0 is None)
+
+    @property
+    def lineage(self) -> str:
+        """The settings that an average, a lag or a scaling is only good for."""
+        return repr((self.objective, self.average, self.momentum, self.standardize, self.guarded))
+
+    def unit_rate(self, scale: float) -> float:
+        """The rate that moves a row of unit length by about its own residual."""
+        loss = self.objective.loss_with(self.objective.epsilon_for(scale))
+        unit = max(1.0 / loss.slope, scale / (loss.high if loss.slope < HUGE else 1.0))
+        return unit if unit > 1.0 / HUGE else 1.0
+
+    def _schedule(self, terrain: Terrain) -> tuple[float, float, float]:
+        """The rule's eta, power and delay."""
+        if self.schedule == "optimal":  # Bottou's, whose first step is alpha ** -0.25
+            return 1.0 / self.alpha, 1.0, self.alpha**-0.75 - 1.0
+        power, size = self.power_t if self.schedule == "invscaling" else 0.0, self.batch_size
+        if self.eta0 is not None:
+            return self.eta0 / (1.0 - self.momentum), power, 0.0
+        # A bold step is noisy, so it is only taken where something will remove the noise.
+        bold = self.average != 0 or self.schedule == "adaptive" or self.passive
+        curvature = terrain.length / size * (1 if bold else 20)
+        curvature += terrain.steepest * (1.0 - self.momentum) if size > 1 else 0.0
+        after_10000_rows = 0.4 * self.unit_rate(terrain.scale) / curvature
+        return after_10000_rows * max(1.0, 1e4 / size) ** min(power, 1.0), power, 0.0
+
+    def _runs(self, terrain: Terrain, penalized: bool) -> tuple[int, int, float]:
+        """The rule's shortest, longest and stride. Settling costs d, so runs grow with d."""
+        d, size = terrain.width, self.batch_size
+        longest = math.ceil(max(256, d // 2) / (size if size < d else 1))
+        if self.momentum:  # the lag's common factor must not underflow
+            longest = max(1, min(longest, int(-200 / math.log(self.momentum))))
+        shortest = min(longest, math.ceil(max(4 if self.standardize else 16, d // 8) / size))
+        stride = 0.05 * self.unit_rate(terrain.scale) if self.standardize else 0.0
+        return shortest, longest, stride if penalized else math.inf
+
+    def rule(self, terrain: Terrain, slowdown: float) -> Rule:
+        """The rule for one target."""
+        objective, automatic = self.objective, self.average is None and self.guarded
+        loss = objective.loss_with(objective.epsilon_for(terrain.scale))
+        eta, power, delay = self._schedule(terrain)
+        slack = float(objective.fit_intercept) if self.guarded else 0.0 if self.passive else -1.0
+        if self.schedule == "pa2":
+            loss, slack = loss._replace(low=-HUGE, high=HUGE), slack + 0.5 / eta
+        # Scaled columns each decay at their own rate, which one common factor cannot express.
+        decay, l2 = (0.0, objective.l2) if self.standardize else (objective.l2, 0.0)
+        shortest, longest, stride = self._runs(terrain, bool(l2 or objective.l1))
+        first_averaged = math.ceil(self.average / self.batch_size) if self.average else math.inf
+        return Rule(
+            eta=eta * slowdown,
+            power=power,
+            delay=delay,
+            loss=loss,
+            intercept=float(objective.fit_intercept),
+            slack=slack,
+            decay=decay,
+            l2=l2,
+            l1=objective.l1,
+            momentum=self.momentum,
+            lookahead=self.momentum if self.nesterov else 1.0,
+            average_from=1.0 if automatic else float(first_averaged),
+            favor_recent=automatic,
+            per_weight=1.0 / terrain.mean_weight if self.guarded else 1.0,
+            shortest=shortest,
+            longest=longest,
+            stride=stride,
+        )
