@@ -82,7 +82,7 @@ class Stepper:
     ) -> None:
         """One call of ``kernels.steps.epochs.stochastic_epochs``."""
         size, d = self.batch_size, table.width
-        X = table.features.rows if self.scaling is None else table.fastest
+        X = table.features.rows if self.scaling is None else table.centerable
         one_row = size == 1 and not rule.momentum and not (isinstance(X, Sparse) and X.duplicates)
         if self.sequential:
             X = table.features.staged

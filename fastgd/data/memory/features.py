@@ -96,10 +96,8 @@ class Features:
         """Positions ``start`` to ``stop`` of an order as float64 rows, less ``center``."""
         X, count = self.staged, stop - start
         out = self.room_for(count) if room is None else room
-        center, share = (
-            np.zeros(X.width) if center is None else np.array(center),
-            padded(-(-count // parts)),
-        )
+        center = np.zeros(X.width) if center is None else np.array(center)
+        share = padded(math.ceil(count / parts))
 
         def fill(part: int) -> None:
             first, scratch = start + part * share, make_scratch(X, Tiling(tile_rows(X)), share)

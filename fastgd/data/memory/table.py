@@ -94,8 +94,8 @@ class Table(Selection):
         return X._replace(shift=shift) if full.size else X
 
     @property
-    def fastest(self) -> Rows:
-        """The layout for passes that can work on many rows at once."""
+    def centerable(self) -> Rows:
+        """The layout for sums about a centre, which sparse rows cannot always take in place."""
         X = self.features.rows
         return (self.sparse_rows or self.features.staged) if isinstance(X, Sparse) else X
 
@@ -106,7 +106,7 @@ class Table(Selection):
     def _pass_for_sums(self, twice: bool) -> tuple[Data, Pass]:
         """A pass that is kept, since a descent makes many."""
         if twice not in self._passes:
-            X = self.fastest
+            X = self.centerable
             if type(X) in (Dense, Columns) and X.width <= 64 and self.n_targets > 3:
                 X = self.features.staged  # packing is soon repaid
             tiling = tiling_for_sums(X, not self.rows.size, twice)
@@ -210,7 +210,7 @@ class Table(Selection):
         """Prediction less target for each row, with a column for each target."""
         fitted = self.features.predict(center, thetas, self.rows)
         fitted -= self.y[self.rows] if self.rows.size else self.y
-        if not np.isfinite(fitted).all():
+        if not all_finite(fitted):
             self.check_values()
         return fitted
 

@@ -10,7 +10,6 @@ import functools
 import os
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 
@@ -26,25 +25,37 @@ class _Keeper:
     """Counts the fits that want the process-wide limit."""
 
     def __init__(self) -> None:
-        self.lock, self.fits = threading.Lock(), 0
-        self.thread, self.held = ThreadPoolExecutor(1, "fastgd-blas"), contextlib.ExitStack()
+        self.lock, self.fits, self.release = threading.Lock(), 0, threading.Event()
+        self.thread: threading.Thread | None = None
         self.limit: Any = None
 
-    def _hold(self) -> None:
-        self.limit = self.held.enter_context(_libraries(user_api="blas").limit(limits=1))
+    def _keep(self, held: threading.Event) -> None:
+        try:
+            with _libraries(user_api="blas").limit(limits=1) as self.limit:
+                held.set()
+                self.release.wait()
+        finally:
+            held.set()
 
-    def _release(self) -> None:
-        self.held.close()
-        self.limit = None
-
-    def count(self, change: int) -> None:
-        with self.lock, contextlib.suppress(RuntimeError):  # the interpreter is closing
-            self.fits += change
+    def __enter__(self) -> None:
+        with self.lock:
             libraries = _libraries(user_api="blas").lib_controllers
-            if self.fits and not self.limit and any(blas.num_threads > 1 for blas in libraries):
-                self.thread.submit(self._hold).result()
-            elif self.limit and not self.fits:
-                self.thread.submit(self._release).result()
+            if not self.thread and any(blas.num_threads > 1 for blas in libraries):
+                self.release, held = threading.Event(), threading.Event()
+                thread = threading.Thread(target=self._keep, args=[held], daemon=True)
+                with contextlib.suppress(RuntimeError):  # the interpreter is closing
+                    thread.start()
+                    self.thread = thread
+                    held.wait()
+            self.fits += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self.lock:
+            self.fits -= 1
+            if self.fits == 0 and self.thread:
+                self.release.set()
+                thread, self.thread = self.thread, None
+                thread.join()
 
 
 _keeper = _Keeper()
@@ -52,7 +63,7 @@ _keeper = _Keeper()
 
 def _after_fork() -> None:
     global _keeper
-    if _keeper.limit:
+    if _keeper.thread and _keeper.limit:
         _keeper.limit.restore_original_limits()
     _keeper = _Keeper()
 
@@ -63,13 +74,9 @@ if hasattr(os, "register_at_fork"):
 
 @contextlib.contextmanager
 def _limited() -> Iterator[None]:
-    keeper, mkl = _keeper, _libraries(internal_api="mkl")  # whose limit is for each thread
-    try:
-        keeper.count(1)
-        with mkl.limit(limits=1) if mkl.lib_controllers else contextlib.nullcontext():
-            yield
-    finally:
-        keeper.count(-1)
+    mkl = _libraries(internal_api="mkl")  # whose limit is for each thread
+    with _keeper, mkl.limit(limits=1) if mkl.lib_controllers else contextlib.nullcontext():
+        yield
 
 
 def serial_blas(width: int, matrices: bool = True) -> contextlib.AbstractContextManager[None]:
