@@ -222,3 +222,18 @@ def test_silent_unless_verbose(base, capsys):
     assert capsys.readouterr() == ("", "")
     batch(*base, max_iter=7, verbose=True)
     assert re.search(r"epoch 7/7 .* left, loss \d", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda X, y: fastgd.stochastic_gradient_descent(X, y, 0.01, 1),
+        lambda X, y: fastgd.minibatch_gradient_descent(X, y, 0.01, 1, batch_size=4),
+        lambda X, y: fastgd.SGDRegressor(eta0=0.05, standardize=False).partial_fit(X, y),
+    ],
+)
+def test_divergence_in_the_last_epoch_is_found_in_a_rare_column(rng, run):
+    X = rng.standard_normal((5000, 3)) * [1, 1, 0]
+    X[1234, 2] = 500
+    with pytest.raises(fastgd.DivergenceError):
+        run(X, X @ [1, 2, 3] + rng.standard_normal(5000))

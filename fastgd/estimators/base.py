@@ -272,9 +272,9 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        return storage.pack(
+        return storage.to_state(
             {name: value for name, value in vars(self).items() if name != "_feeder"}
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(storage.unpack(state))
+        self.__dict__.update(storage.from_state(state))

@@ -2,7 +2,7 @@
 
 No class of fastgd but the estimator's own is named in it, so the code can be rearranged freely.
 The field names of the records below are the format: changing one needs a new version and a step
-in ``unpack`` that brings older states up to date.
+in ``from_state`` that brings older states up to date.
 """
 
 import dataclasses
@@ -35,13 +35,13 @@ def _decode(value: Any) -> Any:
     return np.array(value) if isinstance(value, np.ndarray) else value
 
 
-def pack(attributes: dict[str, Any]) -> dict[str, Any]:
+def to_state(attributes: dict[str, Any]) -> dict[str, Any]:
     """An estimator's attributes as plain data."""
     return {"_format": FORMAT, **{name: _encode(value) for name, value in attributes.items()}}
 
 
-def unpack(state: dict[str, Any]) -> dict[str, Any]:
-    """The attributes that ``pack`` stored."""
+def from_state(state: dict[str, Any]) -> dict[str, Any]:
+    """The attributes that ``to_state`` stored."""
     if state.get("_format") != FORMAT:
         raise ValueError(
             f"This estimator was stored in format {state.get('_format')}, and this version of "

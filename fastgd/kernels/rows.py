@@ -177,9 +177,9 @@ def entry(X: Sparse, place: int) -> tuple[Any, float]:
 
 
 @generic
-def is_sparse(X: Rows) -> Any:
+def is_uncentered(X: Rows) -> Any:
     """Whether kernels leave centring to their caller."""
 
 
-is_sparse.register(Sparse)(lambda X: True)
-is_sparse.register(Dense, Narrow, Columns, Staged)(lambda X: False)
+is_uncentered.register(Sparse)(lambda X: True)
+is_uncentered.register(Dense, Narrow, Columns, Staged)(lambda X: False)

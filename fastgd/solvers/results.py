@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 from fastgd.kernels.machine.arrays import Floats
 
-BLOW_UP = 100.0  # stochastic costs wander; this many times the cost of doing nothing is no wander
-
 
 @dataclass(frozen=True)
 class DescentResult:

@@ -127,6 +127,24 @@ def test_every_form_of_several_targets(rng, form):
             assert_allclose(model.fit(rows, FORMS[form](Y)).coef_, model.fit(rows, Y).coef_)
 
 
+@pytest.mark.parametrize("m", [50, 3000])  # short frames are read another way
+def test_odd_columns_in_short_and_long_frames(rng, m):
+    X, y = counts(rng, m, 2)
+    wide = pl.DataFrame({"a": X[:, 0], "b": X[:, 1]}).cast({"a": pl.Int128})
+    assert_allclose(GDRegressor().fit(wide, y).coef_, GDRegressor().fit(X, y).coef_)
+    nothing = pl.DataFrame({"a": [], "b": []}), pl.Series([])
+    assert GDRegressor().fit_stream([(wide, y), nothing]).n_samples_seen_ == m
+    for given, message in (
+        (pd.DataFrame({"a": pd.array([True, None] * (m // 2))}), "'a', row 1 is NaN or missing"),
+        (pl.DataFrame({"a": [None] * m}), "'a', row 0 is NaN or missing"),
+        (pa.table({"a": [None] * m}), "'a', row 0 is NaN or missing"),
+        (frame(X).astype({"c1": "category"}), "'c1' has the type category"),
+        (pd.DataFrame(X, columns=["a", "a"]), "more than one column named 'a'"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            GDRegressor().fit(given, y)
+
+
 def test_booleans(rng):
     X, y = rng.random((300, 2)) < 0.5, rng.random(300)
     for given in X, frame(X), frame(X).astype("boolean"), pl.DataFrame(X), in_chunks(X):

@@ -173,3 +173,28 @@ def test_products_of_sparse_columns_give_the_dense_fit(rng, options, offset):
     model = GDRegressor(degree=2, **options).fit(given, y)
     assert_allclose(model.predict(given), dense.predict(X), atol=1e-3)
     assert model.score(given, y) == pytest.approx(dense.score(X, y), abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_quantile_fit_tells_a_column_from_its_rounded_copy(seed):
+    X, y = correlated(np.random.default_rng(seed), 40, 2)
+    rounded = X[:, 0].astype("f4")
+    given, apart = np.c_[X, rounded], np.c_[X, 1e7 * (rounded - X[:, 0])]  # the same span
+    model = GDRegressor("quantile", quantile=0.9).fit(given, y)
+    assert objective(model, given, y) <= optimum(model, apart, y) * (1 + 1e-4)
+
+
+@pytest.mark.parametrize("unit", [1e-80, 1e80])
+def test_products_of_sparse_columns_in_any_units(rng, unit):
+    X = sparse.csr_array(rng.random((3000, 24)) * (rng.random((3000, 24)) < 0.1))
+    y = X[:, [1]].toarray()[:, 0] ** 2
+    assert GDRegressor(degree=2).fit(X * unit, y).score(X * unit, y) == pytest.approx(1)
+
+
+def test_a_faint_lasso_on_wide_correlated_columns_converges(rng):
+    X = rng.standard_normal((100, 150)) + 100 * rng.standard_normal((100, 1))
+    y = X[:, :3].sum(axis=1) + rng.standard_normal(100)
+    model = GDRegressor(penalty="l1", alpha=1e-5).fit(X, y)
+    slopes = (X - X.mean(axis=0)).T @ (y - model.predict(X)) / 100
+    assert np.count_nonzero(model.coef_) < 100
+    assert np.abs(slopes).max() < 1.001e-5

@@ -152,7 +152,7 @@ def check_targets(y: Any, n_rows: int) -> None:
 
 
 def as_matrix(X: Any, n_jobs: int | None, *, name: str = "X", allow_flat: bool = False) -> Matrix:
-    """Describe X without copying it. Its values are checked by the first pass that reads them."""
+    """Describe X, in place where that pays. The first pass that reads its values checks them."""
     labels = frames.labels_of(X, name)
     if labels is not None:
         if (block := frames.as_block(X)) is None:

@@ -10,7 +10,7 @@ from fastgd.data.memory.containers import Matrix, as_matrix
 from fastgd.data.memory.parts import Pass
 from fastgd.data.memory.tiles import Tiling, make_scratch, tile_rows, tiling_for_sums
 from fastgd.data.polynomial import Basis
-from fastgd.kernels.layouts import IN_ORDER, Dense, Rows, Sparse, Staged
+from fastgd.kernels.layouts import IN_ORDER, Rows, Sparse, Staged
 from fastgd.kernels.machine.arrays import Array, Floats, Indices, aligned, padded
 from fastgd.kernels.machine.simd import LANES
 from fastgd.kernels.machine.threads import in_parallel
@@ -69,11 +69,6 @@ class Features:
             self.row_entries, effort = float(self.rows.starts[-1]) / max(1, matrix.n_rows), 8
         self.row_work = 4 + effort * self.row_entries
 
-    @property
-    def by_row(self) -> Dense | Sparse | None:
-        """The rows, if each lies in one piece, as steps on single rows need."""
-        return self.rows if isinstance(self.rows, Dense | Sparse) else None
-
     def make_pass(self, X: Rows, tiling: Tiling, order: Indices) -> Pass:
         """A pass over the rows in an order, in one of the layouts."""
         return Pass(X, tiling, order, order.size or self.matrix.n_rows, self.n_jobs)
@@ -107,7 +102,7 @@ class Features:
         return out[:count, : X.width]
 
     def few(self, rows: Indices) -> Array:
-        """A few rows of terms."""
+        """A few rows of terms, in any type."""
         whole = self.matrix.whole
         plain = self.basis is None and isinstance(whole, np.ndarray)
         return whole[rows] if plain else self.take(rows, 0, len(rows))

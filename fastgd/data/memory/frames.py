@@ -1,5 +1,6 @@
-"""The columns of pandas, Polars and PyArrow tables, as NumPy views of their own memory."""
+"""The columns of pandas, Polars and PyArrow tables, as NumPy arrays: views, where they can be."""
 
+import functools
 import sys
 from collections import Counter
 from typing import Any
@@ -19,7 +20,8 @@ def _is(X: Any, library: str, kind: str) -> bool:
 
 def is_series(X: Any) -> bool:
     """Whether this is one column."""
-    return _is(X, "pandas", "Series") or _is(X, "polars", "Series") or hasattr(X, "num_chunks")
+    series = _is(X, "pandas", "Series") or _is(X, "polars", "Series")
+    return series or _is(X, "pyarrow", "ChunkedArray") or _is(X, "pyarrow", "Array")
 
 
 def labels_of(X: Any, name: str) -> list[Any] | None:
@@ -52,9 +54,11 @@ def as_block(X: Any) -> Array | None:
     if d == 0:
         return np.empty((m, 0))
     if _is(X, "polars", "DataFrame"):
-        plain = short and all(kind.is_float() or kind.is_integer() for kind in set(X.dtypes))
+        plain = short and all(map(_is_plain, set(X.dtypes)))
         return X.to_numpy() if plain else None
     if not _is(X, "pandas", "DataFrame"):
+        return None
+    if d == 1 and not isinstance(X.dtypes.iloc[0], np.dtype):  # a view that may hide its nulls
         return None
     head = X if short else X.iloc[:1]
     block: Array = head.to_numpy()
@@ -107,16 +111,25 @@ def _pandas_parts(column: Any) -> list[Array] | None:
 
 
 def _polars_parts(column: Any) -> list[Array] | None:
-    if not (column.dtype.is_numeric() or column.dtype.to_python() in (bool, object)):
-        return None
-    return [
-        part.to_numpy() for part in (column.get_chunks() if column.n_chunks() > 1 else [column])
-    ]
+    kind = column.dtype
+    if not _is_plain(kind):
+        if kind.is_numeric() or kind.to_python() is type(None):
+            column = column.cast(float)
+        elif kind.to_python() not in (bool, object):
+            return None
+    chunks = column.get_chunks() if column.n_chunks() > 1 else [column]
+    return [chunk.to_numpy() for chunk in chunks]
+
+
+@functools.lru_cache
+def _is_plain(kind: Any) -> bool:
+    """Whether a Polars type is a number that NumPy has too."""
+    return (kind.is_float() or kind.is_integer()) and "128" not in str(kind)
 
 
 def _arrow_parts(column: Any) -> list[Array] | None:
     types = sys.modules["pyarrow"].types
-    tests = types.is_floating, types.is_integer, types.is_boolean, types.is_decimal
+    tests = types.is_floating, types.is_integer, types.is_boolean, types.is_decimal, types.is_null
     if not any(test(column.type) for test in tests):
         return None
     return [part.to_numpy(zero_copy_only=False) for part in getattr(column, "chunks", [column])]

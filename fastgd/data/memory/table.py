@@ -46,8 +46,11 @@ class Table(Selection):
         """The same rows, in a basis of this kind that suits them."""
         if basis is not None and basis.movable and self.weight:
             columns = self.spread(4096).moments(diagonal=True)
-            near_zero = (columns.mean**2 <= 9 * columns.variance)[: self.width].all()
-            if not (near_zero and has_sparse_powers(self.features.matrix, basis)):
+            # Shifting would fill in sparse rows, and modest columns near zero can do without.
+            mean, variance = columns.mean[: self.width], columns.variance[: self.width]
+            modest = (variance == 0) | ((variance > 1e-30) & (variance < 1e30))
+            plain = np.all(modest & (mean**2 <= 9 * variance))
+            if not (plain and has_sparse_powers(self.features.matrix, basis)):
                 basis = columns.standardizing(basis)
         return self.in_basis(basis)
 
@@ -176,7 +179,7 @@ class Table(Selection):
     def _refuse_underflow(self, found: Moments) -> None:
         size = np.abs(found.origin) + np.abs(found.offset)
         for j in np.flatnonzero((found.variance < 1e-290) & (found.offset != 0) & (size < 1e-140)):
-            labels = self.features.matrix.labels or range(self.width)
+            labels = self.features.matrix.labels or range(self.n_features)
             column = f"X, column {labels[j]!r}" if j < len(labels) else "y"
             if j < len(labels) or j >= self.width:
                 raise ValueError(f"{column} is too small: its squares underflow. Rescale it.")

@@ -11,7 +11,7 @@ from fastgd.kernels.machine.jit import generic, inline, kernel
 from fastgd.kernels.machine.lanes import dot, totals
 from fastgd.kernels.machine.simd import LANES, load, load_first, store, zeros
 from fastgd.kernels.pack import pack
-from fastgd.kernels.rows import gather, gather_weights, is_sparse
+from fastgd.kernels.rows import gather, gather_weights, is_uncentered
 from fastgd.kernels.steps.minibatch import MiniBatch, step_batches
 from fastgd.kernels.steps.per_sample import step_rows
 from fastgd.kernels.steps.rule import (
@@ -19,6 +19,7 @@ from fastgd.kernels.steps.rule import (
     STEPS,
     WEIGHTS,
     Rule,
+    Run,
     Scaling,
     gain_of,
     open_run,
@@ -43,7 +44,9 @@ class Sequential(NamedTuple):
 
 
 @generic
-def _take(method: PerSample | MiniBatch | Sequential, *run: Any) -> Any:
+def _take(
+    method: PerSample | MiniBatch | Sequential, data: Data, run: Run, scratch: Scratch
+) -> Any:
     """Take a planned run, and return the weighted sum of the losses that its rows met."""
 
 
@@ -64,23 +67,14 @@ _take.register(MiniBatch)(step_batches)
 
 
 @_take.register(PerSample)
-def _take_rows(
-    method: PerSample,
-    data: Data,
-    span: Span,
-    rule: Rule,
-    scaling: Scaling | None,
-    center_length: float,
-    plan: Floats,
-    state: Floats,
-    scratch: Scratch,
-) -> float:
+def _take_rows(method: PerSample, data: Data, run: Run, scratch: Scratch) -> float:
+    span, rule, _, _, plan, _ = run
     gather(data.y, 0, span, scratch.targets)
     gather_weights(data.weights, span, scratch.weights)
     if rule.per_weight != 1.0:
         for k in range(span.count):
             scratch.weights[k] *= rule.per_weight
-    step_rows(data.X, span, rule, scaling, center_length, plan, state, scratch)
+    step_rows(data.X, run, scratch)
     uz = uu = zeros(1, plan)
     for k in range(0, span.count, LANES):
         z, u = derive(load_first(scratch.residuals, k, span.count - k), rule.loss)
@@ -140,17 +134,8 @@ def _sweep_batch(
 
 
 @_take.register(Sequential)
-def _take_sequential(
-    method: Sequential,
-    data: Data,
-    span: Span,
-    rule: Rule,
-    scaling: Scaling | None,
-    center_length: float,
-    plan: Floats,
-    state: Floats,
-    scratch: Scratch,
-) -> float:
+def _take_sequential(method: Sequential, data: Data, run: Run, scratch: Scratch) -> float:
+    span, rule, scaling, _, _, state = run
     pack(data.X, span, method.center, scratch)
     gather(data.y, 0, span, scratch.targets)
     d, w, met = data.X.width, state[WEIGHTS], 0.0
@@ -189,10 +174,9 @@ def stochastic_epochs(
         while first < stop:
             count = plan_run(rule, state[CLOCK, STEPS], -((first - stop) // method.size), plan)
             span = Span(orders[epoch], first, min(count * method.size, stop - first))
-            length = open_run(d, is_sparse(data.X), scaling, plan, state)
-            path[epoch, -1] += _take(
-                method, data, span, rule, scaling, length, plan, state, scratch
-            )
+            length = open_run(d, is_uncentered(data.X), scaling, plan, state)
+            run = Run(span, rule, scaling, length, plan, state)
+            path[epoch, -1] += _take(method, data, run, scratch)
             settle(d, count, rule, scaling, plan, state)
             first += span.count
         for j in range(path.shape[1] - 1):

@@ -15,9 +15,9 @@ import numpy as np
 
 from fastgd.kernels.layouts import Columns, Data, Dense, Narrow, Rows, Scratch, Span, Sparse, Staged
 from fastgd.kernels.losses import value
-from fastgd.kernels.machine.arrays import Floats, Indices
+from fastgd.kernels.machine.arrays import Indices
 from fastgd.kernels.machine.jit import generic, inline
-from fastgd.kernels.rows import entries, is_sparse
+from fastgd.kernels.rows import entries, is_uncentered
 from fastgd.kernels.steps.rule import (
     CENTERED,
     FLAT_TAIL,
@@ -30,8 +30,7 @@ from fastgd.kernels.steps.rule import (
     TAIL,
     TOTAL,
     WEIGHTS,
-    Rule,
-    Scaling,
+    Run,
     center_of,
     gain_of,
 )
@@ -80,22 +79,13 @@ def _list_sparse(X: Sparse, batch: Span, method: MiniBatch) -> int:
 
 
 @inline
-def step_batches(
-    method: MiniBatch,
-    data: Data,
-    span: Span,
-    rule: Rule,
-    scaling: Scaling | None,
-    center_length: float,
-    plan: Floats,
-    state: Floats,
-    scratch: Scratch,
-) -> float:
+def step_batches(method: MiniBatch, data: Data, run: Run, scratch: Scratch) -> float:
     """Take a planned run, and return the weighted sum of the losses that its rows met."""
+    span, rule, scaling, center_length, plan, state = run
     X, d, one = data.X, data.X.width, rule.intercept
     v, lag, total = state[WEIGHTS], state[LAG], state[TOTAL]
     theta, g = method.team.theta[0], method.team.parts[0]
-    implicit = scaling is not None and is_sparse(X)
+    implicit = scaling is not None and is_uncentered(X)
     met, fade = 0.0, 1.0  # the lag is fade * state[LAG]
     for k, done in enumerate(range(0, span.count, method.size)):
         batch = Span(span.order, span.start + done, min(method.size, span.count - done))

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fastgd.kernels.layouts import Dense, Narrow, Scratch, Span, Sparse
+from fastgd.kernels.layouts import Dense, Narrow, Scratch, Sparse
 from fastgd.kernels.losses import Loss, clip, is_squared
-from fastgd.kernels.machine.arrays import Floats
 from fastgd.kernels.machine.jit import generic, inline
 from fastgd.kernels.machine.lanes import add_rows, firsts, pairs, totals
 from fastgd.kernels.machine.simd import (
@@ -40,6 +39,7 @@ from fastgd.kernels.steps.rule import (
     TOTAL,
     WEIGHTS,
     Rule,
+    Run,
     Scaling,
     center_of,
     gain_of,
@@ -81,16 +81,7 @@ def _rows(
 
 
 @generic
-def step_rows(
-    X: Dense | Sparse,
-    span: Span,
-    rule: Rule,
-    scaling: Scaling | None,
-    center_length: float,
-    plan: Floats,
-    state: Floats,
-    scratch: Scratch,
-) -> None:
+def step_rows(X: Dense | Sparse, run: Run, scratch: Scratch) -> None:
     """Take a planned run, and leave the residual that each row met in ``scratch``.
 
     ``scratch`` brings the targets, and the weights followed by zeros.
@@ -98,16 +89,8 @@ def step_rows(
 
 
 @step_rows.register(Dense, Narrow)
-def _step_dense(
-    X: Dense,
-    span: Span,
-    rule: Rule,
-    scaling: Scaling | None,
-    center_length: float,
-    plan: Floats,
-    state: Floats,
-    scratch: Scratch,
-) -> None:
+def _step_dense(X: Dense, run: Run, scratch: Scratch) -> None:
+    span, rule, scaling, _, plan, state = run
     v, total, d, one = state[WEIGHTS], state[TOTAL], X.width, rule.intercept
     b, b_total, averaging = v[d + INTERCEPT], 0.0, plan[FLAT_TAIL, 0] > 0.0
     ahead, loss = locate(X, span, scratch.offsets), rule.loss
@@ -180,16 +163,8 @@ def _step_dense(
 
 
 @step_rows.register(Sparse)
-def _step_sparse(
-    X: Sparse,
-    span: Span,
-    rule: Rule,
-    scaling: Scaling | None,
-    center_length: float,
-    plan: Floats,
-    state: Floats,
-    scratch: Scratch,
-) -> None:
+def _step_sparse(X: Sparse, run: Run, scratch: Scratch) -> None:
+    span, rule, scaling, center_length, plan, state = run
     v, total, d, one = state[WEIGHTS], state[TOTAL], X.width, rule.intercept
     b, shift, centered = v[d + INTERCEPT], 0.0, v[d + CENTERED]
     averaging = plan[FLAT_TAIL, 0] > 0.0

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgd.kernels.layouts import Span
 from fastgd.kernels.losses import SQUARED, Loss
 from fastgd.kernels.machine.arrays import Floats
 from fastgd.kernels.machine.jit import inline
@@ -44,6 +45,17 @@ class Scaling(NamedTuple):
 
     center: Floats
     gain: Floats
+
+
+class Run(NamedTuple):
+    """A planned run of steps, over the rows of ``span``."""
+
+    span: Span
+    rule: Rule
+    scaling: Scaling | None
+    center_length: float  # as ``open_run`` gives it
+    plan: Floats
+    state: Floats
 
 
 # The changing state is one array. These rows hold d coefficients and then the slots below.

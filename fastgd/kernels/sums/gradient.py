@@ -38,7 +38,8 @@ from fastgd.kernels.rows import (
 from fastgd.kernels.sums.products import Walk, column_values, fetch, multiply, row_products
 
 # Weighted sums that follow the gradient of the coefficients, in the terms of losses.py. The last
-# two are the weight where the loss is curved, and how far u z falls short of a sharp corner.
+# two are the weight where the loss is curved, and how far u z falls short of a sharp corner; both
+# stay zero for the squared error.
 SUM_U, SUM_UZ, SUM_UU, SUM_CURVED, SUM_UNMATCHED = range(5)
 SUMS = 5
 

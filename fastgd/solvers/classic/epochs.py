@@ -15,7 +15,7 @@ from fastgd.kernels.losses import SQUARED
 from fastgd.kernels.machine.arrays import Floats
 from fastgd.kernels.sums.gradient import SUM_UZ
 from fastgd.progress import Report
-from fastgd.solvers.results import BLOW_UP
+from fastgd.solvers.divergence import BLOW_UP, misses_a_column
 
 
 class Epochs(NamedTuple):
@@ -87,7 +87,10 @@ class Watch:
 
     def ends_badly(self, theta: Floats) -> bool:
         """Whether the last step went wrong, which the history stops short of showing."""
-        if self._measure(theta) <= self.scale:
+        sample, center = self.sample, self.center
+        if self._measure(theta) <= self.scale and (
+            sample is self.table or not misses_a_column(sample, center, theta[None])
+        ):
             return False
         return self.first_bad(costs_at(self.table, self.center, theta[None])) is not None
 

@@ -37,7 +37,7 @@ class Lasso:
         (active,) = w.nonzero()
         block = self.hessian.take(active, 0).take(active, 1)
         slope = (g + np.copysign(limits, w))[active]
-        for _ in range(max(1, min(50, 2**30 // max(1, len(active)) ** 3))):
+        for _ in range(max(1, 2**30 // max(1, len(active)) ** 3)):
             if not active.size:
                 return
             shifted, start = block.copy(), w[active]

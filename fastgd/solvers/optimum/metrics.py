@@ -89,7 +89,8 @@ class Metric:
         """H^-1 gradient, for one gradient or a stack."""
         if self.diagonal:  # these are always centred on their own mean
             return gradient * self.inverse_diagonal
-        if gradient.ndim == 1 and len(gradient) <= 32 and self.factor.smallest > 1e-6:
+        small = gradient.ndim == 1 and len(gradient) <= 32 and self.view is None
+        if small and self.factor.smallest > 1e-6:  # so well conditioned that an inverse will do
             return gradient.dot(self._inverse)  # one call, where the Python would outlast a pass
         step = self.factor.solve(self._reduced(gradient))
         return self._restored(step, gradient.T[-1] / self.curvature)

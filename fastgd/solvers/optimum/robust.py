@@ -75,7 +75,7 @@ class RobustFit:
 
         It is defined by sums over the rows, so weights, row order and chunking cannot affect it.
         """
-        width, change, boldness, pull = HUBER_WIDTH * scale, 1.0, 1.0, 0.0
+        width, change, boldness, urge = HUBER_WIDTH * scale, 1.0, 1.0, 0.0
         for _ in range(60):
             self.track.epsilon = self.passes.objective.epsilon_for(width / HUBER_WIDTH)
             loss, tol = LOSSES["huber"](width, 0.5), max(self.tol, 1e-3 * min(1.0, change**2))
@@ -89,12 +89,12 @@ class RobustFit:
             wanted = max(math.sqrt(square), 0.05 * width, self._least)
             # Beside a penalty the width can swing to and fro, so each turn halves the moves. Where
             # most of the weight can be fitted exactly it sinks steadily, so that lengthens them.
-            before, pull = pull, math.log(wanted / width)
-            if pull * before < 0:
+            before, urge = urge, math.log(wanted / width)
+            if urge * before < 0:
                 boldness = min(boldness, 1.0) / 2
-            elif pull < 0.8 * before < 0 and boldness >= 1:
+            elif urge < 0.8 * before < 0 and boldness >= 1:
                 boldness *= 1.5
-            ratio = max(math.exp(pull * boldness), 0.05, self._least / width)
+            ratio = max(math.exp(urge * boldness), 0.05, self._least / width)
             change = abs(ratio - 1)
             if change < 1e-4 or (wanted == self._least and change < 0.5):
                 break
@@ -122,9 +122,9 @@ class RobustFit:
             if earlier and earlier[0] > width > narrower:
                 # While the same rows are within it, the minimum moves in proportion to the width.
                 share = (width - narrower) / (earlier[0] - width)
-                track.theta = (track.theta + share * (track.theta - earlier[1])) * (
-                    track.theta != 0
-                )
+                ahead = track.theta + share * (track.theta - earlier[1])
+                track.use(loss._replace(slope=1.0 / narrower))
+                track.move_to((yield ahead * (track.theta != 0)))
             earlier, width = reached if narrower < width else earlier, narrower
             tol = max(finest, min(tol, 0.3 * shrink**2 * point.unmatched / track.yardstick))
 

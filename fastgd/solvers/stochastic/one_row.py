@@ -12,8 +12,8 @@ from fastgd.kernels.steps import online
 from fastgd.kernels.steps.epochs import PerSample, stochastic_epochs
 from fastgd.kernels.steps.online import CENTER, COUNTS, GAIN, ORIGIN, ROWS, WEIGHT
 from fastgd.kernels.steps.rule import PLAN_ROWS, Scaling
+from fastgd.solvers.divergence import BLOW_UP
 from fastgd.solvers.model import Model
-from fastgd.solvers.results import BLOW_UP
 from fastgd.solvers.stochastic.learner import Learner
 from fastgd.solvers.stochastic.settings import Settings
 
@@ -40,8 +40,7 @@ class RowFeeder:
             learner.running,
             learner.states[0],
         )
-        X = table.features.by_row
-        assert X is not None
+        X = table.features.rows
         scaled = settings.guarded or settings.passive
         scaling = Scaling(running[CENTER], running[GAIN]) if scaled else None
         options = settings.standardize, objective.fit_intercept, objective.l2

@@ -10,9 +10,10 @@ from fastgd.data.memory.table import Table
 from fastgd.data.moments import Moments
 from fastgd.data.polynomial import Basis
 from fastgd.kernels.machine.arrays import Floats
+from fastgd.solvers.divergence import BLOW_UP, misses_a_column
 from fastgd.solvers.model import Model
 from fastgd.solvers.optimum import strategy
-from fastgd.solvers.results import BLOW_UP, DescentResult, DivergenceError
+from fastgd.solvers.results import DescentResult, DivergenceError
 from fastgd.solvers.stochastic.judge import AIM, PROMISE, Judge, mean_losses
 from fastgd.solvers.stochastic.learner import Learner
 from fastgd.solvers.stochastic.settings import Settings
@@ -147,14 +148,16 @@ class Training:
             return
         model, losses = learner.model(settings), learner.losses(settings)
         zero = model._replace(thetas=np.zeros_like(model.thetas))
-        idlers = [zero]
+        idlers, last = [zero], len(self.history) + 1 == self.stopping.max_iter
         if self._started is not None and self._started.thetas.any() and not learner.idle:
             idlers.append(self._started)
         for rows in table.spread(256, 8), table:
             idle = max(mean_losses(rows, rows.weight, idler, losses).max() for idler in idlers)
             learner.idle = max(learner.idle, float(idle))
             worst = np.maximum(met, mean_losses(rows, rows.weight, model, losses)).max()
-            if worst <= BLOW_UP * learner.idle:
+            # What a sample misses shows in the next epoch's losses, if there is one.
+            doubt = last and rows is not table and misses_a_column(rows, model.center, model.thetas)
+            if worst <= BLOW_UP * learner.idle and not doubt:
                 return
         table.check_values()
         longest = 1.0 + table.longest_row(np.zeros(table.width), np.ones(table.width))
