@@ -67,7 +67,7 @@ def wolfe_search(
         else:
             low, best = _End(t, trial.value, now), trial
         if high is None:
-            t *= min(10.0, first / min(first - now, 0.1 * first))
+            t /= max(0.1, 1.0 - now / first)
         else:
             t = _between(low, high, slack)
     return best, low.t
