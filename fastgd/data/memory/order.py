@@ -13,7 +13,7 @@ from fastgd.kernels.machine.arrays import Indices
 from fastgd.kernels.machine.threads import one_ahead
 from fastgd.kernels.steps.shuffle import permute, preload, shuffle_windows
 
-_PIECE_ROWS = 2**18  # shuffled at a time: enough to repay handing the work to another thread
+_PIECE_ROWS = 2**16  # shuffled at a time: enough to repay handing the work to another thread
 _DISK_BYTES = 2**28
 _DISK_VALUES = 2**22  # a window of a table that large
 

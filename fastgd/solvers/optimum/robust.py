@@ -96,7 +96,9 @@ class RobustFit:
                 boldness *= 1.5
             ratio = max(math.exp(urge * boldness), 0.05, self._least / width)
             change = abs(ratio - 1)
-            if change < 1e-4 or (wanted == self._least and change < 0.5):
+            # A width that is as good as zero is not worth the passes of a fit with corners.
+            vanishing = width < 1e-6 * scale and len(self.passes.history) > 200
+            if change < 1e-4 or vanishing or (wanted == self._least and change < 0.5):
                 break
             width *= ratio
         return width / HUBER_WIDTH
@@ -118,6 +120,7 @@ class RobustFit:
             # The gap falls with the square of the width while many rows are within it.
             shrink = math.sqrt(0.5 * allowed / max(point.unmatched, 1e-300))
             shrink = 1.0 if shrink >= 1 else within(shrink, 0.15, 0.5)
+            tol = max(finest, min(tol, 0.3 * shrink**2 * point.unmatched / track.yardstick))
             narrower, reached = max(width * shrink, self._least), (width, track.theta)
             if earlier and earlier[0] > width > narrower:
                 # While the same rows are within it, the minimum moves in proportion to the width.
@@ -126,7 +129,6 @@ class RobustFit:
                 track.use(loss._replace(slope=1.0 / narrower))
                 track.move_to((yield ahead * (track.theta != 0)))
             earlier, width = reached if narrower < width else earlier, narrower
-            tol = max(finest, min(tol, 0.3 * shrink**2 * point.unmatched / track.yardstick))
 
     def _may_slide(self, point: Point, allowed: float) -> bool:
         """Whether the slope that is left could gain more than is ``allowed``.
