@@ -125,9 +125,11 @@ def _shuffle(
 def _warmed(piece: Piece, starts: Indices, stops: Indices, multiple: int) -> Iterator[Piece]:
     """A piece, a window at a time. Each is first read in order, which brings it into the cache."""
     table, order, start, stop = piece
+    X, y, _ = table.data(table.features.rows)
+    both = Dense._make(X), Dense(y.values, y.stride, min(y.stride, y.width))
     ends = np.cumsum((stops - starts).sum(axis=1)) // multiple * multiple
     for window, end in enumerate([*np.minimum(ends[:-1], stop).tolist(), stop]):
-        for values in table.data(table.features.rows)[:2]:
+        for values in both:
             preload(values, starts[window], stops[window])
         if end > start:
             yield Piece(table, order, start, end)

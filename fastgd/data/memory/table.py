@@ -211,7 +211,10 @@ class Table(Selection):
 
     def residuals(self, center: Floats, thetas: Floats) -> Floats:
         """Prediction less target for each row, with a column for each target."""
-        fitted = self.features.predict(center, thetas, self.rows)
+        if thetas.any():
+            fitted = self.features.predict(center, thetas, self.rows)
+        else:  # as at the start of a fit, which is spared compiling one more kernel
+            fitted = np.zeros((self.n_rows, len(thetas)))
         fitted -= self.y[self.rows] if self.rows.size else self.y
         if not all_finite(fitted):
             self.check_values()

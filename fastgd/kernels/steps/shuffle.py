@@ -6,7 +6,7 @@ Unlike Fisher-Yates it needs no table, makes no random memory accesses and vecto
 
 import numpy as np
 
-from fastgd.kernels.layouts import Dense, Targets
+from fastgd.kernels.layouts import Dense
 from fastgd.kernels.machine.arrays import Indices
 from fastgd.kernels.machine.jit import inline, kernel
 from fastgd.kernels.machine.memory import itemsize
@@ -84,7 +84,7 @@ def shuffle_windows(
 
 
 @kernel
-def preload(X: Dense | Targets, starts: Indices, stops: Indices) -> float:
+def preload(X: Dense, starts: Indices, stops: Indices) -> float:
     """Read one value from each cache line of some runs of rows. The sum keeps the reads alive."""
     total, line = 0.0, 64 // itemsize(X.values)
     for run in range(starts.size):
