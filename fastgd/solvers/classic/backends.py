@@ -21,7 +21,7 @@ from fastgd.reference import loops, vectorized
 from fastgd.solvers.classic.epochs import Epochs
 from fastgd.solvers.stepper import Stepper, new_state
 
-_CALL = 2**16  # what a pass from Python costs before it reads a row
+_CALL = 2**17  # what a pass from Python costs before it reads a row
 _PATH_VALUES = 2**18  # of the thetas that one call reports
 
 
@@ -48,7 +48,7 @@ def prefers_moments(table: Table, max_iter: int, sequential: bool) -> bool:
         return False
     entries = table.row_entries
     gathering = m * (1.5 * row_work + min(product_work(entries, True), product_work(d, False)))
-    shortcut = gathering + 4 * _CALL + (max_iter + 20) * d * d
+    shortcut = gathering + _CALL + (max_iter + 20) * d * d
     return sequential or shortcut < max_iter * (m * row_work + _CALL)
 
 

@@ -152,9 +152,10 @@ class Training:
         if self._started is not None and self._started.thetas.any() and not learner.idle:
             idlers.append(self._started)
         for rows in table.spread(256, 8), table:
-            idle = max(mean_losses(rows, rows.weight, idler, losses).max() for idler in idlers)
-            learner.idle = max(learner.idle, float(idle))
             worst = np.maximum(met, mean_losses(rows, rows.weight, model, losses)).max()
+            for idler in idlers if not worst < BLOW_UP * learner.idle else []:
+                idle = mean_losses(rows, rows.weight, idler, losses).max()
+                learner.idle = max(learner.idle, float(idle))
             # What a sample misses shows in the next epoch's losses, if there is one.
             doubt = last and rows is not table and misses_a_column(rows, model.center, model.thetas)
             if worst <= BLOW_UP * learner.idle and not doubt:
