@@ -1,5 +1,7 @@
 """The kernels' sums against NumPy, over the sizes where vectors and tiles end."""
 
+from functools import partial
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,9 +13,17 @@ from fastgd.kernels.losses import LOSSES
 from tests.oracles import losses
 
 shapes = {
-    "m": st.sampled_from([1, 3, 8, 15, 17, 32, 33, 255, 257, 600]),
+    "m": st.sampled_from([1, 3, 8, 15, 17, 32, 33, 255, 257, 600, 2051]),
     "d": st.sampled_from([1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 70, 131]),
-    "form": st.sampled_from([np.array, np.asfortranarray, sparse.csr_array, np.float32]),
+    "form": st.sampled_from(
+        [
+            np.array,
+            np.asfortranarray,
+            sparse.csr_array,
+            np.float32,
+            partial(np.asfortranarray, dtype="f4"),
+        ]
+    ),
     "weighted": st.booleans(),
     "some": st.booleans(),
 }
@@ -40,6 +50,9 @@ def test_gradient(name, **shape):
     assert_allclose(sums[:, : d + 1], (weights * slopes.T) @ design, atol=1e-5)
     assert_allclose(
         sums[:, d + 1] - sums[:, d + 2] / (2 * loss.slope), weights @ losses(r, name, 0.3, 0.8)
+    )
+    assert_allclose(
+        table.gradient(center, thetas, [loss, loss], False)[:, d:], sums[:, d:], atol=1e-9
     )
     assert_allclose(table.residuals(center, thetas), r, atol=1e-12)
 
