@@ -59,7 +59,7 @@ def cupy(monkeypatch):
         return pytest.importorskip("cupy")
     from numba import cuda
 
-    from fastgd.kernels import cuda as kernels
+    from fastgd.kernels.sums import cuda as kernels
 
     simulate_shuffles(cuda, monkeypatch)
     monkeypatch.setattr(kernels, "BLOCK", 64)  # each is a Python thread
