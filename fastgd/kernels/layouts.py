@@ -12,6 +12,7 @@ import numpy as np
 from fastgd.kernels.machine.arrays import Array, Floats, Indices
 
 IN_ORDER: Indices = np.empty(0, np.int64)  # the order that stands for 0, 1, 2, ...
+NARROW = 4  # the most columns of ``Narrow`` rows
 
 
 class Dense(NamedTuple):

@@ -4,7 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from fastgd.kernels.layouts import Columns, Dense, Narrow, Scratch, Span, Sparse, Staged, Terms
+from fastgd.kernels.layouts import (
+    NARROW,
+    Columns,
+    Dense,
+    Narrow,
+    Scratch,
+    Span,
+    Sparse,
+    Staged,
+    Terms,
+)
 from fastgd.kernels.machine.arrays import Array, Floats, Indices
 from fastgd.kernels.machine.jit import generic, inline, kernel
 from fastgd.kernels.machine.lanes import transpose
@@ -218,11 +228,11 @@ def unpack(
     for first in range(start, stop, scratch.rows):
         span = Span(order, first, min(scratch.rows, stop - first))
         pack(X, span, center, scratch)
-        for j in range(X.width if X.width <= 4 else 0):
+        for j in range(X.width if X.width <= NARROW else 0):
             column, rows = scratch.tile[j * scratch.pitch :], out[first - start :]
             for k in range(span.count):
                 rows[k, j] = column[k]
-        for k in range(0, span.count if X.width > 4 else 0, LANES):
+        for k in range(0, span.count if X.width > NARROW else 0, LANES):
             for j in range(0, X.width, LANES):
                 columns = load(scratch.tile, steps(j * scratch.pitch + k, scratch.pitch, LANES))
                 places = steps((first - start + k) * stride + j, stride, LANES)

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 from fastgd.data.cells import CODES, as_numbers, place
 from fastgd.data.memory import frames
 from fastgd.kernels.checks import BAD_ROW, UNSORTED, has_duplicates, inspect_structure
-from fastgd.kernels.layouts import Columns, Dense, Narrow, Sparse, Targets
+from fastgd.kernels.layouts import NARROW, Columns, Dense, Narrow, Sparse, Targets
 from fastgd.kernels.machine.arrays import Array, Floats
 from fastgd.kernels.machine.threads import MAX_PARTS, in_parallel
 
@@ -91,7 +91,7 @@ def as_targets(y: Array) -> Targets | None:
 
 def _from_array(array: Array) -> Dense | Columns:
     if (dense := as_dense(array)) is not None:
-        return Narrow(*dense) if dense.width <= 4 else dense
+        return Narrow(*dense) if dense.width <= NARROW else dense
     (m, d), (down, across), kind = array.shape, array.strides, CODES[array.dtype]
     chunks, first = np.empty((d, 5), np.int64), np.arange(d + 1, dtype=np.int64)
     chunks[:] = 0, m, 0, down, kind

@@ -10,7 +10,7 @@ from fastgd.data.memory.containers import Matrix, as_matrix
 from fastgd.data.memory.parts import Pass
 from fastgd.data.memory.tiles import Tiling, make_scratch, tile_rows, tiling_for_sums
 from fastgd.data.polynomial import Basis
-from fastgd.kernels.layouts import IN_ORDER, Rows, Sparse, Staged
+from fastgd.kernels.layouts import IN_ORDER, NARROW, Rows, Sparse, Staged
 from fastgd.kernels.machine.arrays import Array, Floats, Indices, aligned, padded
 from fastgd.kernels.machine.simd import LANES
 from fastgd.kernels.machine.threads import in_parallel
@@ -75,7 +75,7 @@ class Features:
 
     def room_for(self, count: int) -> Floats:
         """Memory that ``take`` can put this many rows in."""
-        stride = self.width if self.width <= 4 else self.width + -self.width % LANES
+        stride = self.width if self.width <= NARROW else self.width + -self.width % LANES
         return aligned(count + -count % LANES, stride, make=np.empty)
 
     def take(

@@ -138,11 +138,10 @@ def _step_dense(X: Dense, run: Run, scratch: Scratch) -> None:
         e3 = _felt(r3, rate[3], g3, loss)
 
         c = e0 * g0, e1 * g1, e2 * g2, e3 * g3
-        a = e0 * (g0 * q[0]), e1 * (g1 * q[1]), e2 * (g2 * q[2]), e3 * (g3 * q[3])
+        h = g0 * q[0], g1 * q[1], g2 * q[2], g3 * q[3]
+        a = e0 * h[0], e1 * h[1], e2 * h[2], e3 * h[3]
         b += one * (c[0] + c[1] + c[2] + c[3])
-        v_last = add_rows(
-            v_last, ending * (g0 * q[0], g1 * q[1], g2 * q[2], g3 * q[3]) * (e0, e1, e2, e3)
-        )
+        v_last = add_rows(v_last, ending * h * (e0, e1, e2, e3))  # only the last factor waits
         tail, flat = read(plan[TAIL], k, 4), read(plan[FLAT_TAIL], k, 4)
         credit = a[0] * tail[0], a[1] * tail[1], a[2] * tail[2], a[3] * tail[3]
         if averaging:

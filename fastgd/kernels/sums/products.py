@@ -118,7 +118,7 @@ def _multiply_narrow(
 
 
 @inline
-def _list_columns(d: int, scratch: Scratch) -> None:
+def _index_columns(d: int, scratch: Scratch) -> None:
     """Turn the columns' addresses into indices of memory."""
     for j in range(d):
         scratch.offsets[j] //= itemsize(scratch.tile)
@@ -127,11 +127,9 @@ def _list_columns(d: int, scratch: Scratch) -> None:
 @fetch.register(Columns)
 def _fetch_columns(X: Columns, span: Span, center: Floats, scratch: Scratch) -> Any:
     gather_columns(X, span, center[:0], scratch)
-    _list_columns(X.width, scratch)
-    return (
-        span.count if X.width * span.count <= 2**18 else 0,
-        center,
-    )  # the next span, if the cache can hold it
+    _index_columns(X.width, scratch)
+    cached = X.width * span.count <= 2**18  # whether the next span can be asked for early
+    return span.count if cached else 0, center
 
 
 @fetch.register(Staged)
@@ -139,7 +137,7 @@ def _fetch_staged(X: Staged, span: Span, center: Floats, scratch: Scratch) -> An
     pack(X, span, center, scratch)
     for j in range(X.width):
         scratch.offsets[j] = np.int64(scratch.tile[j * scratch.pitch :].ctypes.data)
-    _list_columns(X.width, scratch)
+    _index_columns(X.width, scratch)
     return 0, center[:0]
 
 

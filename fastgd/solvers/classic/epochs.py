@@ -59,14 +59,14 @@ class Watch:
     def __init__(self, table: Table, center: Floats, start: Floats, monotone: bool) -> None:
         self.table, self.center, self.start, self.monotone = table, center, start, monotone
         self.sample, self.best = table.spread(256, 8), math.inf
-        self.scale = 0.0  # the cost of the start or of zeros, whichever is larger, once measured
+        self.scale, self.measured = 0.0, False  # the larger of the costs of the start and of zeros
 
-    def _measure(self, theta: Floats) -> float:
-        """Measure the scale on the sample, and return the cost of theta there."""
-        thetas = np.array([self.start, 0.0 * self.start, theta])
-        *idle, cost = costs_at(self.sample, self.center, thetas).tolist()
-        self.scale = max(idle)
-        return float(cost)
+    def _measure(self, *thetas: Floats) -> list[float]:
+        """Measure the scale on the sample, and return the cost of any ``thetas`` there."""
+        stack = np.array([self.start, 0.0 * self.start, *thetas])
+        costs: list[float] = costs_at(self.sample, self.center, stack).tolist()
+        self.scale, self.measured = max(costs[:2]), True
+        return costs[2:]
 
     def first_bad(self, costs: Floats) -> int | None:
         """The first of these epochs' costs that shows divergence."""
@@ -76,19 +76,19 @@ class Watch:
             # Full-batch descent never raises the cost unless the rate is beyond the stable bound.
             best = np.minimum.accumulate(np.concatenate([[min(self.best, 1e308)], costs]))
             self.best, floor, share = best[-1], best[:-1] * (1 + 1e-6), 1e-20
-        for rows in self.sample, self.table, None:
+        while True:  # each turn that finds a fault gets a surer scale, while there is one
             fine = costs <= floor + min(share * self.scale, 1e307)
             if np.count_nonzero(fine) == len(costs):
                 return None
-            if rows is not None and (rows is not self.sample or not self.scale):
-                self.sample = rows
-                self._measure(self.start)
-        return int(fine.argmin())
+            if self.measured and self.sample is self.table:
+                return int(fine.argmin())
+            self.sample = self.table if self.measured else self.sample
+            self._measure()
 
     def ends_badly(self, theta: Floats) -> bool:
         """Whether the last step went wrong, which the history stops short of showing."""
         sample, center = self.sample, self.center
-        if self._measure(theta) <= self.scale and (
+        if self._measure(theta)[0] <= self.scale and (
             sample is self.table or not misses_a_column(sample, center, theta[None])
         ):
             return False

@@ -110,10 +110,12 @@ class Training:
 
         def learn(table: Table) -> None:
             if first:
-                self._survey(table if table is self.source else table.expanded(self.basis))
+                table = table if table is self.source else table.expanded(self.basis)
+                self._survey(table)
             if table.weight:
+                table = table.in_basis(learner.basis)  # once, since sparse terms are stored
                 losses = learner.learn(table, settings)
-                self._watch(table.in_basis(learner.basis), losses / table.weight)
+                self._watch(table, losses / table.weight)
                 met[:] += losses
 
         self.source.for_each(learn)
