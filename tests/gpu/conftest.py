@@ -1,36 +1,17 @@
-"""``cupy`` is the real library on a GPU, and NumPy in disguise under Numba's CUDA simulator."""
+"""``cupy`` is the real library on a GPU, and a NumPy stand-in elsewhere.
 
-import contextlib
+Under Numba's CUDA simulator the stand-in launches the real kernels.
+"""
+
+import importlib.util
 import os
-import sys
 import threading
-import types
 
-import numpy as np
 import pytest
 
+from tests.gpu import stand_in
+
 SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
-
-
-class Array(np.ndarray):
-    __cuda_array_interface__ = None
-    device = contextlib.nullcontext()
-
-    def get(self):
-        return np.array(self)
-
-    def set(self, values):
-        self[...] = values
-
-
-def stand_in():
-    module = types.ModuleType("cupy")
-    module.__getattr__ = lambda name: getattr(np, name)
-    module.asarray = lambda values: np.asarray(values).view(Array)
-    module.empty = lambda shape: np.full(shape, np.nan).view(Array)
-    module.asnumpy = np.asarray
-    module.cuda = types.SimpleNamespace(get_current_stream=lambda: types.SimpleNamespace(ptr=0))
-    return module
 
 
 def simulate_shuffles(cuda, monkeypatch):
@@ -56,7 +37,9 @@ def simulate_shuffles(cuda, monkeypatch):
 @pytest.fixture
 def cupy(monkeypatch):
     if not SIMULATED:
-        return pytest.importorskip("cupy")
+        if importlib.util.find_spec("cupy"):
+            return importlib.import_module("cupy")
+        return stand_in.install(monkeypatch)
     from numba import cuda
 
     from fastgd.kernels.sums import cuda as kernels
@@ -65,8 +48,7 @@ def cupy(monkeypatch):
     monkeypatch.setattr(kernels, "BLOCK", 64)  # each is a Python thread
     monkeypatch.setattr(kernels, "PRODUCT_BLOCK", 32)
     monkeypatch.setattr("fastgd.data.gpu.launch.BLOCKS", (2, 2))
-    monkeypatch.setitem(sys.modules, "cupy", stand_in())
-    return sys.modules["cupy"]
+    return stand_in.install(monkeypatch, kernels=False)
 
 
 @pytest.fixture

@@ -9,15 +9,19 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastgd
 from benchmarks import tables
 from fastgd import GDRegressor
+from fastgd.data.gpu import device
 from fastgd.data.gpu.device import DeviceTable
 from fastgd.data.memory.table import Table
 from fastgd.kernels.losses import LOSSES, Loss
+from tests.gpu import stand_in
 from tests.oracles import correlated, objective
 
 
 @pytest.mark.parametrize("d", [1, 10, 33, 200, 600])
 @pytest.mark.parametrize(("dtype", "loss"), [("f8", Loss()), ("f4", Loss(0.5, 3.0, -1.0, 2.0))])
 def test_the_kernel_gives_the_sums_of_the_cpu(cupy, rng, d, dtype, loss):
+    if device.Gradient is stand_in.Gradient:
+        pytest.skip("needs a GPU or the simulator")
     X, y, weights = rng.random((19, d)).astype(dtype), rng.random(19), rng.random(19)
     arguments = rng.random(d), rng.standard_normal((1, d + 1)), [loss]
     used = slice(d + (3 if loss == Loss() else 5))
@@ -74,6 +78,8 @@ def test_batch_descent(card, rng, dtype, order, max_iter):
 
 def test_torch_tensors_stay_torch_tensors(card, base):
     torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
     X, y = (torch.tensor(part, device="cuda", requires_grad=True) for part in base)
     model = GDRegressor().fit(X, torch.stack([y, -y], dim=1))
     fitted = model.predict(X)
