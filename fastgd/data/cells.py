@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgd.kernels.machine.arrays import Array, Floats
+from fastgd.kernels.machine.arrays import EPS, EPS32, Array, Floats
 from fastgd.kernels.pack import KINDS, SWAPPED
 
 LARGEST = 1e150  # squares, and sums of many squares, must not overflow
@@ -48,6 +48,11 @@ def as_numbers(values: Any, name: str, label: Any = None) -> Array:
         return array.astype(np.float32 if array.itemsize == 2 else np.float64)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{where} holds something that is not a number: {error}") from error
+
+
+def precision_of(dtype: np.dtype[Any]) -> float:
+    """The relative spacing of a type's values once they are read, as float32 or float64."""
+    return EPS32 if dtype.kind == "f" and dtype.itemsize <= 4 else EPS
 
 
 def all_finite(values: Array) -> bool:

@@ -9,10 +9,13 @@ import numpy as np
 
 from fastgd.data.polynomial import Basis
 from fastgd.kernels.covariance import FAR, squared_error, to_covariance
-from fastgd.kernels.machine.arrays import Floats
+from fastgd.kernels.machine.arrays import EPS, EPS32, Floats, Indices, Mask
 from fastgd.kernels.sums.gradient import SUMS
 
 MAX_MOMENT_WIDTH = 4096  # a matrix of this width takes 134 MB, and under a second to factor
+# A column whose values span no more than this many units in their last place is a constant. A few
+# operations that should all give one value, such as shares that add up to 1, span up to three.
+CONSTANT_ULPS = 4.0
 
 
 @dataclass(eq=False)
@@ -21,6 +24,8 @@ class Moments:
 
     The mean is kept as ``origin + offset``, with the origin a value from the data. A column of Unix
     times then merges as accurately as any other, and a constant has a variance of exactly zero.
+
+    ``precision`` and ``steady`` describe the user's columns, which are the first terms.
     """
 
     weight: float
@@ -30,6 +35,8 @@ class Moments:
     offset: Floats
     covariance: Floats  # a matrix with contiguous rows, or only its diagonal
     basis: Basis | None = None
+    precision: Floats | float = EPS  # of each column's own type
+    steady: Mask | None = None  # the columns that are constant but for rounding; None for none
 
     @classmethod
     def from_sums(
@@ -48,9 +55,59 @@ class Moments:
         covariance = sums[1, :size] if diagonal else sums[:size, :size]
         return cls(weight, n_rows, width, origin, offset, covariance, basis), ordinary
 
+    def find_steady(
+        self, precisions: Callable[[], Floats | float], ranges: Callable[[Indices], Floats]
+    ) -> None:
+        """Fill in ``precision`` and ``steady``. The two functions are seldom needed.
+
+        ``ranges`` gives the largest less the smallest value of some of the terms. A small variance
+        is not enough, since one row in a million may differ by far more than rounding.
+        """
+        columns = self._of_columns()
+        variance, size = columns.variance[: columns.width], np.abs(columns.mean[: columns.width])
+        candidates = variance <= (CONSTANT_ULPS * EPS32 * size) ** 2
+        if self.basis is None and not np.count_nonzero(candidates):
+            return
+        self.precision = precisions()
+        limit = CONSTANT_ULPS * self.precision * size
+        self.steady = variance <= limit**2
+        unsure = np.flatnonzero(self.steady & (variance > 0))
+        if unsure.size:
+            scale = 1.0 if self.basis is None else self.basis.scale[unsure]
+            self.steady[unsure] = ranges(unsure) <= limit[unsure] * scale
+
+    def term_rounding(self, precision: Floats | float) -> Floats:
+        """The typical change in each term when the user's values change by this share."""
+        columns = self._of_columns()
+        errors = precision * columns.magnitudes
+        if self.basis is None:
+            return errors
+        return self.basis.term_errors(self.magnitudes[: columns.width], errors * self.basis.scale)
+
+    @property
+    def constant(self) -> Mask:
+        """The terms that vary by no more than the rounding of the user's values."""
+        variance = self.variance[: self.width]
+        if self.steady is None:
+            return variance == 0
+        constant = variance <= self.term_rounding(CONSTANT_ULPS * self.precision) ** 2
+        constant[: len(self.steady)] = self.steady
+        return constant
+
+    @property
+    def deviation(self) -> Floats:
+        """The standard deviation of each term, which is zero for a constant one."""
+        return np.where(self.constant, 0.0, np.sqrt(self.variance[: self.width]))
+
+    @property
+    def magnitudes(self) -> Floats:
+        """The root mean square of each term."""
+        return np.hypot(np.sqrt(self.variance[: self.width]), self.mean[: self.width])
+
     def standardizing(self, basis: Basis) -> Basis:
         """The basis of this kind that suits the columns whose moments these are."""
-        return basis.around(self.mean[: self.width], np.sqrt(self.variance[: self.width]))
+        columns = self._of_columns()
+        return basis.around(columns.mean[: columns.width], columns.deviation)
 
     @property
     def mean(self) -> Floats:
@@ -79,7 +136,7 @@ class Moments:
             return replace(self if self.weight else other, n_rows=self.n_rows + other.n_rows)
         if self.basis is not None and other.basis is not None and self.basis != other.basis:
             columns = self._of_columns() + other._of_columns()
-            basis = self.basis.covering(columns.mean, np.sqrt(columns.variance))
+            basis = self.basis.covering(columns.mean, columns.deviation)
             return self.in_basis(basis) + other.in_basis(basis)
         weight = self.weight + other.weight
         mine, theirs = self.weight / weight, other.weight / weight
@@ -88,25 +145,47 @@ class Moments:
         covariance = between * (between if self.covariance.ndim == 1 else between[:, None])
         covariance += mine * self.covariance
         covariance += theirs * other.covariance
-        n_rows, offset = self.n_rows + other.n_rows, self.offset + theirs * apart
-        return type(self)(weight, n_rows, self.width, self.origin, offset, covariance, self.basis)
+        return replace(
+            self,
+            weight=weight,
+            n_rows=self.n_rows + other.n_rows,
+            offset=self.offset + theirs * apart,
+            covariance=covariance,
+            precision=np.maximum(self.precision, other.precision),
+            steady=self._steady_with(other),
+        )
+
+    def _steady_with(self, other: Self) -> Mask | None:
+        """The columns that are steady in both sets of rows, at the same value."""
+        if self.steady is None or other.steady is None:
+            return None
+        mine, theirs = (part._of_columns().mean[: len(self.steady)] for part in (self, other))
+        limit = CONSTANT_ULPS * np.maximum(self.precision, other.precision) * np.abs(mine)
+        return self.steady & other.steady & (np.abs(theirs - mine) <= limit)
 
     def compact(self) -> Self:
         """A copy to keep, whose origin is the mean and so no longer a value from any row."""
-        mean, sizes = self.mean, (self.weight, self.n_rows, self.width)
+        mean = self.mean
         offset = (self.origin - mean) + self.offset
-        return type(self)(*sizes, mean, offset, self.covariance.copy(), self.basis)
+        return replace(self, origin=mean, offset=offset, covariance=self.covariance.copy())
 
     def diagonal(self) -> Self:
         """The same moments without the covariances."""
         return replace(self, covariance=self.variance.copy())
 
     def _of_columns(self) -> "Moments":
-        """The diagonal moments of the user's columns, recovered from the first-degree terms."""
-        assert self.basis is not None
+        """Moments whose terms are the user's columns, recovered from the first-degree terms."""
+        if self.basis is None:
+            return self
         shift, scale, d = self.basis.shift, self.basis.scale, self.basis.n_features
-        variance = self.variance[:d] / scale**2
-        return Moments(self.weight, self.n_rows, d, shift, self.mean[:d] / scale, variance)
+        return replace(
+            self,
+            width=d,
+            origin=shift,
+            offset=self.mean[:d] / scale,
+            covariance=self.variance[:d] / scale**2,
+            basis=None,
+        )
 
     def in_basis(self, basis: Basis | None) -> Self:
         """The moments of the same rows in another basis. A bare diagonal is only approximate."""

@@ -1,7 +1,7 @@
 """Polynomial terms, in the order of scikit-learn's ``PolynomialFeatures``.
 
 Plain powers of a column far from zero are nearly collinear, so fits use powers of
-z = (x - shift) * scale. Those span the same polynomials, and the binomial theorem converts.
+z = (x - shift) * scale. Those span the same polynomials, and a Taylor expansion converts.
 """
 
 import functools
@@ -60,26 +60,34 @@ class _Tree:
             values[..., level] = values[..., self.parent[level]] * points[..., self.factor[level]]
         return values
 
-    @lazy
-    def splits(self) -> tuple[Indices, Indices, Indices, Floats]:
-        """Every way to write a monomial as a product: whole, kept, dropped, binomial count."""
-        root = np.zeros(1, np.int64)
-        found: list[Any] = [(root, root, root, np.ones(1))]
+    def error_at(self, point: Floats, errors: Floats) -> Floats:
+        """How far each monomial can move when the point's entries move by ``errors``."""
+        values = self.at(point)
+        moves = np.zeros(len(values))
         for level in self.levels[1:]:
-            whole, kept, dropped, ways = found[-1]
-            first, stop = np.searchsorted(whole, self.parent[level] + [[0], [1]])
-            counts = stop - first
-            source = np.repeat(stop - np.cumsum(counts), counts) + np.arange(counts.sum())
-            whole = np.repeat(np.arange(level.start, level.stop), counts)
-            kept, dropped, column = kept[source], dropped[source], self.factor[whole]
-            whole, ways = np.tile(whole, 2), np.tile(ways[source], 2)
-            kept = np.concatenate([self.child[kept] + column, kept])
-            dropped = np.concatenate([dropped, self.child[dropped] + column])
-            keys = whole * len(self.parent) + kept
-            _, one, same = np.unique(keys, return_index=True, return_inverse=True)
-            found.append((whole[one], kept[one], dropped[one], np.bincount(same, ways)))
-        whole, kept, dropped, ways = (np.concatenate(part) for part in zip(*found, strict=True))
-        return whole, kept, dropped, ways
+            parent, factor = self.parent[level], self.factor[level]
+            moves[level] = (
+                moves[parent] * (point + errors)[factor] + values[parent] * errors[factor]
+            )
+        return moves
+
+    @lazy
+    def divisions(self) -> tuple[Indices, Indices, Indices]:
+        """Each monomial divided by each of its factors: the monomial, the quotient, the column.
+
+        A square appears twice, so these are the entries of the partial derivatives.
+        """
+        found = []
+        quotients = columns = np.empty((1, 0), np.int64)  # a row for each node of the last level
+        for last, level in itertools.pairwise(self.levels):
+            parent, factor = self.parent[level], self.factor[level]
+            inherited = self.child[quotients[parent - last.start]] + factor[:, None]
+            quotients = np.column_stack([inherited, parent])
+            columns = np.column_stack([columns[parent - last.start], factor])
+            nodes = np.repeat(np.arange(level.start, level.stop), quotients.shape[1])
+            found.append((nodes, quotients.ravel(), columns.ravel()))
+        node, quotient, column = (np.concatenate(part) for part in zip(*found, strict=True))
+        return node, quotient, column
 
 
 _tree = functools.lru_cache(maxsize=4)(_Tree)
@@ -139,6 +147,10 @@ class Basis:
         """The terms of rows of z, made with an array library other than the kernels."""
         return self._tree.at(z, arrays)[:, 1:]
 
+    def term_errors(self, z: Floats, errors: Floats) -> Floats:
+        """How far each term can move at z, which is not negative, when z moves by ``errors``."""
+        return self._tree.error_at(z, errors)[1:]
+
     def around(self, mean: Floats, deviation: Floats) -> Self:
         """The basis that standardises columns with this mean and standard deviation."""
         if not self.movable:
@@ -153,26 +165,41 @@ class Basis:
             self if np.all(near & (spread > 0.5) & (spread < 2)) else self.around(mean, deviation)
         )
 
-    def _entries(self, shift: Floats | float, scale: Floats | float) -> tuple[Any, Any, Floats]:
-        whole, kept, dropped, ways = self._tree.splits
-        slope, offset = self.scale / scale, (shift - self.shift) * self.scale
-        return whole, kept, ways * self._tree.at(slope)[kept] * self._tree.at(offset)[dropped]
+    def _substitution(self, other: "Basis | None") -> tuple[Floats, Floats]:
+        """The slope and offset that give this z from the other's, or from x itself."""
+        shift, scale = (0.0, 1.0) if other is None else (other.shift, other.scale)
+        return self.scale / scale, (shift - self.shift) * self.scale
 
     def in_terms_of(self, other: "Basis") -> Any:
         """The sparse matrix that makes (1, these terms) from (1, the other's terms)."""
         from scipy import sparse
 
-        whole, kept, values = self._entries(other.shift, other.scale)
-        return sparse.csr_array((values, (whole, kept)))
+        slope, offset = self._substitution(other)
+        node, quotient, column = self._tree.divisions
+        identity = sparse.eye_array(self.width + 1, format="csr")
+        derivative = sparse.csr_array((offset[column], (node, quotient)), identity.shape)
+        shifted = identity
+        for order in range(self.degree, 0, -1):  # the series of ``convert``, as a matrix
+            shifted = identity + derivative @ shifted / order
+        return shifted @ sparse.diags_array(self._tree.at(slope))
 
     def convert(self, thetas: Floats, to: "Basis | None" = None) -> Floats:
-        """Rewrite rows of coefficients, intercept last, for another basis or for plain powers."""
+        """Rewrite rows of coefficients, intercept last, for another basis or for plain powers.
+
+        With D = offset . grad, Taylor's series is p(z + offset) = sum of D^k p(z) / k!.
+        """
         if to is None and not self.movable:
             return thetas
-        whole, kept, values = self._entries(*((0.0, 1.0) if to is None else (to.shift, to.scale)))
-        # Node t is coefficient t - 1, which makes the constant the last.
-        rows = [np.bincount(kept, values * theta[whole - 1]) for theta in thetas]
-        return np.roll(rows, -1, axis=1)
+        slope, offset = self._substitution(to)
+        node, quotient, column = self._tree.divisions
+        offsets = offset[column]
+        rows = np.roll(thetas, 1, axis=1)  # the tree has the constant first
+        for row in rows:
+            shifted = row
+            for order in range(self.degree, 0, -1):
+                shifted = row + np.bincount(quotient, offsets * shifted[node], len(row)) / order
+            row[:] = shifted
+        return np.roll(rows * self._tree.at(slope), -1, axis=1)
 
 
 def term_names(columns: Sequence[str], degree: int, interaction_only: bool) -> list[str]:

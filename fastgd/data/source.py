@@ -1,29 +1,23 @@
-"""The seam between data and solvers. Arrays, streams, Dask and GPUs each supply these."""
+"""The seam between data and solvers: all that a solver may ask of rows.
 
-from typing import NamedTuple, Protocol, Self
+Rows in memory (``Table``) and on a GPU (``DeviceTable``) are each one ``Chunk``. A stream or a Dask
+collection is many. A statistic is a function of one chunk whose values add up with ``+``, so one
+function serves every source through ``Source.reduce``.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
 
 from fastgd.data.moments import Moments
 from fastgd.data.polynomial import Basis
-from fastgd.kernels.losses import Loss
+from fastgd.kernels.losses import LossShape
 from fastgd.kernels.machine.arrays import Floats, Indices
 
+if TYPE_CHECKING:
+    from fastgd.data.memory.table import Table
 
-class Bend(NamedTuple):
-    """Weights each row by the second derivative of its loss at ``theta``."""
-
-    center: Floats
-    theta: Floats
-    target: int
-    loss: Loss
-    damping: float
-
-
-class View(NamedTuple):
-    """Other columns to take moments of: a choice of the terms, or combinations of them."""
-
-    center: Floats
-    columns: Indices | None = None
-    combinations: Floats | None = None
+T = TypeVar("T")
+MAX_COLLECTED_VALUES = 2**24  # the most that ``Source.collect`` copies into memory: 134 MB
 
 
 class Costs(NamedTuple):
@@ -39,6 +33,14 @@ class Source(Protocol):
     """Rows of terms x, targets y and weights, read a whole pass at a time."""
 
     @property
+    def n_features(self) -> int:
+        """The number of the user's columns."""
+
+    @property
+    def labels(self) -> list[Any] | None:
+        """The names of the user's columns, if they have any."""
+
+    @property
     def width(self) -> int:
         """The number of terms."""
 
@@ -47,8 +49,8 @@ class Source(Protocol):
         """The number of targets."""
 
     @property
-    def n_rows(self) -> int | None:
-        """The number of rows, where that is known without a pass."""
+    def flat(self) -> bool:
+        """Whether the user's y was 1-D."""
 
     @property
     def row_entries(self) -> float:
@@ -62,26 +64,92 @@ class Source(Protocol):
     def repeatable(self) -> bool:
         """Whether there can be a second pass."""
 
-    def moments(
-        self, *, diagonal: bool = False, bend: Bend | None = None, view: View | None = None
-    ) -> Moments:
+    @property
+    def resident(self) -> "Chunk | None":
+        """All the rows as one chunk, if they can be counted and sampled without a pass."""
+
+    def collect(self) -> "Table":
+        """All the rows in the host's memory. Unless they are there, see ``is_collectable``."""
+
+    def reduce(self, statistic: "Callable[[Chunk], T]") -> T:
+        """The sum of a statistic over the chunks, in a fixed order. This is one pass."""
+
+    def map(self, transform: "Callable[[Chunk], Chunk]") -> "Source":
+        """The source whose chunks are these, transformed."""
+
+    def moments(self, *, diagonal: bool = False) -> Moments:
         """Means, and the covariance matrix or only its diagonal, of the terms and targets."""
 
+    def target_moments(self) -> Moments:
+        """Diagonal moments that cover the targets, without reading X."""
+
     def gradient(
-        self, center: Floats, thetas: Floats, losses: list[Loss], slopes: bool = True
+        self, center: Floats, thetas: Floats, losses: list[LossShape], slopes: bool = True
     ) -> Floats:
         """For each theta, the summed gradient and then the kernel's ``SUMS``.
 
         Without ``slopes``, only the sums are wanted.
         """
 
+    def expanded(self, basis: Basis | None) -> Self:
+        """The same rows, with polynomial terms in a basis of this kind that suits them."""
+
     def in_basis(self, basis: Basis | None) -> Self:
-        """The same rows, with polynomial terms in this basis."""
+        """The same rows, with polynomial terms in exactly this basis."""
+
+
+class Chunk(Source, Protocol):
+    """Rows that are all at hand. Arrays with an entry for each row are NumPy's."""
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows."""
+
+    @property
+    def weight(self) -> float:
+        """The sum of the weights."""
+
+    @property
+    def row_weights(self) -> Floats:
+        """The weight of each row, or an empty array if all are 1."""
+
+    def spread(self, count: int, run: int = 1) -> Self:
+        """A sample of about ``count`` rows from all over the chunk, the same at every call."""
+
+    def with_weights(self, weights: Floats) -> Self:
+        """The same rows with other weights."""
+
+    def for_target(self, target: int) -> Self:
+        """The same rows with only one of the targets."""
+
+    def without_targets(self) -> Self:
+        """The same rows with y = 0, whose gradient is a product with the Hessian."""
+
+    def residuals(self, center: Floats, thetas: Floats) -> Floats:
+        """Prediction less target for each row, with a column for each target."""
+
+    def term_moments(self, terms: Indices) -> Moments:
+        """The moments of only these terms, and of the targets."""
+
+    def rough_moments(self) -> Moments | None:
+        """Moments from products in float32, where those are quicker and do not overflow."""
+
+    def sparse_pattern(self) -> tuple[Indices, Indices] | None:
+        """CSR's ``indptr`` and ``indices`` for the terms, if they are stored that way."""
+
+    def copy_terms(self) -> "Table":
+        """A copy in the host's memory, with the terms as its columns."""
 
 
 def is_mostly_empty(source: Source) -> bool:
     """Whether rows store so few values that working on those alone beats whole vectors."""
     return source.row_entries < 0.15 * source.width
+
+
+def is_collectable(source: Source, n_rows: int) -> bool:
+    """Whether the source can be read once more, into a copy of moderate size."""
+    values = n_rows * (source.row_entries + source.n_targets)
+    return source.repeatable and values <= MAX_COLLECTED_VALUES
 
 
 def product_work(entries: float, sparse: bool) -> float:

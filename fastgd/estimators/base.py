@@ -20,17 +20,19 @@ from fastgd.data.chunked import cluster
 from fastgd.data.gpu import device
 from fastgd.data.memory.containers import as_matrix, check_shape, is_sparse
 from fastgd.data.memory.features import Features
-from fastgd.data.memory.table import Table
 from fastgd.data.moments import Moments
 from fastgd.data.polynomial import MAX_DEGREE, Basis, term_names
+from fastgd.data.reading import as_source
+from fastgd.data.source import Source
 from fastgd.estimators import storage
 from fastgd.estimators.summary import Summary, summarize
-from fastgd.kernels.losses import LOSSES, SQUARED
+from fastgd.kernels.losses import SQUARED
 from fastgd.kernels.machine.arrays import Floats
+from fastgd.solvers.losses import LOSSES
 from fastgd.solvers.model import Model
-from fastgd.solvers.objective import Objective
-from fastgd.solvers.optimum.factor import Factor
-from fastgd.solvers.stochastic.judge import mean_losses
+from fastgd.solvers.objective import Objective, mean_losses
+from fastgd.solvers.optimum.solver import collinear_terms
+from fastgd.solvers.penalty import Penalty
 
 _FLOAT = np.dtype(np.float64)
 
@@ -68,7 +70,7 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
     def _objective(self) -> Objective:
         """Check the shared parameters, and return what they ask to minimise."""
         parameters.check_choice("loss", self.loss, LOSSES)
-        limits = "(0, inf)" if self.loss == "huber" else "[0, inf)"
+        limits = "(0, inf)" if LOSSES[self.loss]().needs_positive_epsilon else "[0, inf)"
         parameters.check_number("epsilon", self.epsilon, limits, also=["auto"])
         parameters.check_number("quantile", self.quantile, "(0, 1)")
         parameters.check_choice("penalty", self.penalty, ["l2", "l1", "elasticnet", None])
@@ -88,23 +90,15 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
         alpha = float(self.alpha) if self.penalty else 0.0
         share = float({"l1": 1.0, "elasticnet": self.l1_ratio}.get(self.penalty or "", 0.0))
         epsilon = None if isinstance(self.epsilon, str) else float(self.epsilon)
-        penalties = alpha * share, alpha * (1.0 - share)
-        return Objective(
-            self.loss, epsilon, float(self.quantile), *penalties, bool(self.fit_intercept)
-        )
+        loss = LOSSES[self.loss](epsilon, float(self.quantile))
+        penalty = Penalty(l1=alpha * share, l2=alpha * (1.0 - share))
+        return Objective(loss, penalty, bool(self.fit_intercept))
 
     def _basis(self, n_features: int, objective: Objective, movable: bool = True) -> Basis | None:
         if self.degree == 1:
             return None
-        movable &= objective.fit_intercept and not objective.penalized
+        movable &= objective.fit_intercept and not objective.penalty
         return Basis.plain(n_features, int(self.degree), bool(self.interaction_only), movable)
-
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> Any:
-        if cluster.is_dask(X):
-            return cluster.Cluster(X, y, sample_weight, self.n_jobs)
-        if device.is_on_device(X):
-            return device.DeviceTable.read(X, y, sample_weight)
-        return Table.read(X, y, sample_weight, self.n_jobs).require_rows()
 
     def _check_columns(self, X: Any, n_features: int, labels: list[Any] | None) -> None:
         """Require the columns of the fit. scikit-learn words the complaint."""
@@ -132,7 +126,9 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
         if n_targets != len(model.thetas):
             raise ValueError(f"y has {n_targets} targets, but the model has {len(model.thetas)}.")
 
-    def _attributes(self, source: Any, model: Model, powers: Floats, flat: bool) -> dict[str, Any]:
+    def _attributes(
+        self, source: Source, model: Model, powers: Floats, flat: bool
+    ) -> dict[str, Any]:
         """The attributes that predictions need."""
         coef, intercept = powers[:, :-1].copy(), powers[:, -1].copy()
         attributes = {
@@ -228,7 +224,7 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
         float
             1 for perfect predictions, 0 for those no better than the mean, NaN for a single row.
         """
-        model, source = self._current(), self._read(X, y, sample_weight)
+        model, source = self._current(), as_source(X, y, sample_weight, self.n_jobs)
         self._check_columns(X, source.n_features, source.labels)
         if source.n_targets != len(model.thetas):
             raise ValueError(
@@ -260,7 +256,7 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
         powers = self._powers()
         constant, collinear = self._degenerate
         if (moments := self._moments) is not None and moments.covariance.ndim == 2:
-            collinear = Factor(moments.covariance[: moments.width, : moments.width]).collinear
+            collinear = collinear_terms(moments)
         return summarize(self, powers, self._loss, constant, collinear)
 
     def __sklearn_is_fitted__(self) -> bool:

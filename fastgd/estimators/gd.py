@@ -1,6 +1,8 @@
 """Full-batch descent to the optimum, as a scikit-learn estimator."""
 
+import math
 import warnings
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -12,12 +14,16 @@ from fastgd import parameters
 from fastgd.data.chunked.stream import ONE_SHOT, Stream, is_one_shot
 from fastgd.data.memory.table import Table
 from fastgd.data.moments import MAX_MOMENT_WIDTH
+from fastgd.data.polynomial import Basis
+from fastgd.data.reading import as_source
+from fastgd.data.source import Source
+from fastgd.estimators.advice import convergence_message
 from fastgd.estimators.base import LinearModel
 from fastgd.estimators.watcher import Watcher, watched
-from fastgd.kernels.machine.arrays import Floats
 from fastgd.kernels.machine.blas import serial_blas
 from fastgd.solvers.objective import Objective
-from fastgd.solvers.optimum.solver import Solver, Start
+from fastgd.solvers.optimum.problem import FitResult, Problem, Start
+from fastgd.solvers.optimum.solver import solve, solve_moments
 
 _KEPT_WIDTH = 1024  # the covariance matrix stays in the model up to this width: 8 MB
 
@@ -84,6 +90,8 @@ class GDRegressor(LinearModel):
         The objective after each pass, averaged over the targets.
     converged_ : bool
         Whether the fit ended within ``tol`` of the optimum.
+    optimality_gap_ : float or ndarray of shape (n_targets,)
+        A bound on the objective's excess over its minimum, or NaN where none exists.
     stop_reason_ : {"converged", "max_iter", "stalled", "callback"}
         Why it ended.
     epsilon_ : float, ndarray of shape (n_targets,) or None
@@ -157,7 +165,7 @@ class GDRegressor(LinearModel):
         """
         objective = self._objective()
         with watched(self, X, y, sample_weight) as watcher:
-            self._fit(self._read(X, y, sample_weight), objective, watcher)
+            self._fit(as_source(X, y, sample_weight, self.n_jobs), objective, watcher)
         return self
 
     @with_callbacks
@@ -176,7 +184,7 @@ class GDRegressor(LinearModel):
         self
         """
         objective = self._objective()
-        if is_one_shot(chunks) and not objective.quadratic:
+        if is_one_shot(chunks) and not objective.loss.is_quadratic:
             raise ValueError(f"loss={self.loss!r} needs several passes over chunks. {ONE_SHOT}")
         with watched(self) as watcher:
             self._fit(Stream(chunks, self.n_jobs, watcher.within_pass), objective, watcher)
@@ -226,10 +234,10 @@ class GDRegressor(LinearModel):
                 moments = self._moments + moments
             if basis is not None and not basis.movable:
                 moments = moments.in_basis(basis)
-            solver = Solver(table, objective, self._tol(objective), 1)
-            solver.solve_from(moments, Start(self._current()) if fitted else None)
+            problem = Problem(table, objective, self._tol(objective), max_iter=1)
+            result = solve_moments(problem, moments, self._start(basis) if fitted else None)
             flat = np.ndim(self.coef_) == 1 if fitted else table.flat
-            self._finish(table, solver, solver.model.powers(), flat, keep=True, anew=not fitted)
+            self._finish(problem, result, flat, keep=True, anew=not fitted)
         return self
 
     def _objective(self) -> Objective:
@@ -238,11 +246,19 @@ class GDRegressor(LinearModel):
 
     def _tol(self, objective: Objective) -> float:
         if isinstance(self.tol, str):
-            return 2e-5 if objective.has_corner else 1e-9
+            return 2e-5 if objective.loss.has_kink else 1e-9
         return float(self.tol)
 
-    def _fit(self, source: Any, objective: Objective, watcher: Watcher) -> None:
-        basis, start = self._basis(source.n_features, objective), None
+    def _start(self, basis: Basis | None) -> Start:
+        """The last fit, as a start for one in this kind of basis."""
+        model, old = self._current(), self._model.basis
+        epsilons = np.broadcast_to(np.array(self.epsilon_, object), len(model.thetas)).tolist()
+        same_basis = old is None or basis is None or old.movable == basis.movable
+        return Start(model, epsilons, self._moments if same_basis else None)
+
+    def _fit(self, source: Source, objective: Objective, watcher: Watcher) -> None:
+        basis = self._basis(source.n_features, objective)
+        start = None
         if self.warm_start and hasattr(self, "_model"):
             if source.n_features != self.n_features_in_:
                 raise ValueError(
@@ -250,70 +266,41 @@ class GDRegressor(LinearModel):
                     f"has {source.n_features}."
                 )
             self._require_same_terms(basis, source.n_targets)
-            same = (
-                self._model.basis is None or (basis and basis.movable) == self._model.basis.movable
-            )
-            epsilons = np.broadcast_to(np.array(self.epsilon_, object), source.n_targets).tolist()
-            start = Start(self._current(), epsilons, self._moments if same else None)
+            start = self._start(basis)
         source = source.expanded(basis)
         if not source.repeatable and source.width > MAX_MOMENT_WIDTH:
             raise ValueError(f"Over {MAX_MOMENT_WIDTH:,} terms need several passes. {ONE_SHOT}")
+        problem = Problem(source, objective, self._tol(objective), self.max_iter, self.warm_start)
 
-        def observe(solver: Solver) -> bool:
-            return watcher.after_pass(
-                solver.passes.history[-1],
-                lambda: self._fitted(source, solver, solver.model.powers(), source.flat),
-            )
+        def observe(value: float, result: Callable[[], FitResult]) -> bool:
+            return watcher.after_pass(value, lambda: self._fitted(source, result(), source.flat))
 
         with serial_blas(source.width):
-            solver = Solver(
-                source,
-                objective,
-                self._tol(objective),
-                self.max_iter,
-                observe,
-                reused=self.warm_start,
-            )
-            solver.solve(start)
-            keep = self.warm_start or source.width <= _KEPT_WIDTH
-            self._finish(source, solver, solver.powers(), source.flat, keep=keep, anew=True)
+            result = solve(problem, start, observe)
+        keep = self.warm_start or source.width <= _KEPT_WIDTH
+        self._finish(problem, result, source.flat, keep=keep, anew=True)
 
-    def _fitted(self, source: Any, solver: Solver, powers: Floats, flat: bool) -> dict[str, Any]:
-        attributes = self._attributes(source, solver.model, powers, flat)
-        epsilons = [track.epsilon for track in solver.tracks]
+    def _fitted(self, source: Source, result: FitResult, flat: bool) -> dict[str, Any]:
+        attributes = self._attributes(source, result.model, result.powers, flat)
+        epsilons = result.epsilons
+        gaps = result.gaps if result.is_proved else [math.nan] * len(result.gaps)
         return attributes | {
-            "intercept_": powers[0, -1] if flat else attributes["intercept_"],
-            "n_iter_": len(solver.passes.history),
-            "loss_history_": solver.history,
-            "converged_": solver.reason == "converged",
-            "stop_reason_": solver.reason,
+            "intercept_": result.powers[0, -1] if flat else attributes["intercept_"],
+            "n_iter_": len(result.history),
+            "loss_history_": result.history,
+            "converged_": result.reason == "converged",
+            "optimality_gap_": gaps[0] if flat else np.array(gaps),
+            "stop_reason_": result.reason,
             "epsilon_": epsilons[0] if flat or None in epsilons else np.array(epsilons),
-            "n_samples_seen_": solver.n_rows,
-            "_loss": solver.passes.history[-1],
+            "n_samples_seen_": result.n_rows,
+            "_loss": sum(result.values) / len(result.values),
+            "_degenerate": (result.constant, result.collinear),
         }
 
     def _finish(
-        self, source: Any, solver: Solver, powers: Floats, flat: bool, *, keep: bool, anew: bool
+        self, problem: Problem, result: FitResult, flat: bool, *, keep: bool, anew: bool
     ) -> None:
-        if solver.reason in ("max_iter", "stalled"):
-            warnings.warn(_shortfall(solver, source.repeatable), ConvergenceWarning, stacklevel=5)
-        complete = solver.complete
-        moments = complete.compact() if keep and complete is not None else None
-        extras = {"_moments": moments, "_degenerate": solver.degenerate()}
-        self._commit(self._fitted(source, solver, powers, flat) | extras, anew=anew)
-
-
-def _shortfall(solver: Solver, repeatable: bool) -> str:
-    excess = max(track.shortfall / (track.value or 1.0) for track in solver.tracks)
-    distance = (
-        f"about {excess:.1e} of itself" if 0 < excess < 1 else "an unknown amount, perhaps much,"
-    )
-    advice = "Raise max_iter."
-    if solver.reason == "stalled":
-        advice = "Some columns are almost collinear: drop some, add a penalty, or raise tol."
-        if not repeatable or solver.passes.max_iter == 1:
-            advice += " fit, and fit_stream on chunks that can be read again, can tell them apart."
-    return (
-        f"GDRegressor stopped after {len(solver.passes.history)} passes with the objective "
-        f"{distance} above its minimum, and tol is {solver.tol:g}. {advice}"
-    )
+        if result.obstacle is not None:
+            warnings.warn(convergence_message(problem, result), ConvergenceWarning, stacklevel=5)
+        moments = result.moments.compact() if keep and result.moments is not None else None
+        self._commit(self._fitted(problem.source, result, flat) | {"_moments": moments}, anew=anew)

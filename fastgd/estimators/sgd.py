@@ -15,6 +15,7 @@ from fastgd.data.chunked.blocks import Blocks
 from fastgd.data.chunked.stream import ONE_SHOT, Stream, is_one_shot
 from fastgd.data.memory.table import Table
 from fastgd.data.polynomial import Basis
+from fastgd.data.reading import as_source
 from fastgd.estimators.sgd_inputs import fill_start, hold_out, read_validation
 from fastgd.estimators.sgd_parameters import SGDParameters
 from fastgd.estimators.watcher import Watcher, watched
@@ -103,7 +104,7 @@ class SGDRegressor(SGDParameters):
     """
 
     _learner: Learner
-    _lineage: str
+    _settings_fingerprint: dict[str, object]
     _seen: int
     _feeder: Any
     t_: float
@@ -141,7 +142,7 @@ class SGDRegressor(SGDParameters):
         """
         settings = self._settings()
         with watched(self, X, y, sample_weight) as watcher:
-            source = self._read(X, y, sample_weight)
+            source = as_source(X, y, sample_weight, self.n_jobs)
             if not isinstance(source, Table | Blocks):
                 raise ValueError("X is on a GPU, which SGDRegressor cannot use. GDRegressor can.")
             self._fit(X, source, settings, watcher, (X_val, y_val), (coef_init, intercept_init))
@@ -199,7 +200,7 @@ class SGDRegressor(SGDParameters):
         basis = self._basis(table.n_features, settings.objective, settings.standardize)
         table = table.require_rows().expanded(basis)
         start = self._start(X, table, basis) if hasattr(self, "coef_") else None
-        if fitted and self._lineage == settings.lineage and start is not None:
+        if fitted and self._settings_fingerprint == settings.fingerprint and start is not None:
             learner = self._learner.copy()
             if start is not self._model:
                 learner.place(start)
@@ -213,7 +214,8 @@ class SGDRegressor(SGDParameters):
         attributes["n_samples_seen_"] += self.n_samples_seen_ if fitted else 0
         self._commit(attributes, anew=not fitted)
         if table.n_rows == 1 and RowFeeder.suits(learner, settings) and not table.labels:
-            self._feeder = RowFeeder(learner, settings), _PARAMETERS(self), self._as_published()
+            feeder = RowFeeder(learner, settings, table.features.matrix.arrays[0].dtype)
+            self._feeder = feeder, _PARAMETERS(self), self._as_published()
         return self
 
     def _as_published(self) -> bytes | None:
@@ -225,7 +227,7 @@ class SGDRegressor(SGDParameters):
         if not (self.__dict__.get("_feeder") and type(X) is type(y) is np.ndarray):
             return False
         feeder, settings, published = self._feeder
-        if (X.shape, y.shape, X.dtype.kind, y.dtype.kind) != (feeder.row.shape, (1,), "f", "f"):
+        if (X.shape, y.shape, X.dtype, y.dtype.kind) != (feeder.row.shape, (1,), feeder.dtype, "f"):
             return False
         if settings != _PARAMETERS(self) or published != self._as_published():
             return False
@@ -237,7 +239,7 @@ class SGDRegressor(SGDParameters):
             intercept_=theta[-1:],
             t_=self.t_ + 1,
             n_samples_seen_=self.n_samples_seen_ + 1,
-            loss_history_=feeder.met[0] + feeder.settings.objective.penalty(theta[:-1]),
+            loss_history_=feeder.met[0] + feeder.settings.objective.penalty.value(theta[:-1]),
             _feeder=(feeder, settings, theta.tobytes()),
             _published=model.thetas,
             _model=model,
@@ -318,7 +320,7 @@ class SGDRegressor(SGDParameters):
             unchanged
             and settings.guarded
             and seen
-            and (self._lineage, self._seen) == (settings.lineage, seen)
+            and (self._settings_fingerprint, self._seen) == (settings.fingerprint, seen)
         ):
             learner = self._learner.copy()  # more epochs of the same fit
             learner.forget_statistics()
@@ -357,11 +359,11 @@ class SGDRegressor(SGDParameters):
             "validation_loss_history_": np.array(training.validation_history),
             "converged_": training.reason in ("converged", "no_improvement", "early_stopping"),
             "stop_reason_": training.reason,
-            "epsilon_": epsilon if settings.objective.uses_epsilon else None,
+            "epsilon_": epsilon if settings.objective.loss.uses_epsilon else None,
             "n_samples_seen_": training.n_rows,
             "_learner": learner,
             "_feeder": None,
-            "_lineage": settings.lineage,
+            "_settings_fingerprint": settings.fingerprint,
             "_seen": 0,
             "_loss": training.judge.value if training.judge else np.nan,
             "_moments": moments.compact() if moments and small else None,

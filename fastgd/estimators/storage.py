@@ -5,7 +5,9 @@ The field names of the records below are the format: changing one needs a new ve
 in ``from_state`` that brings older states up to date.
 """
 
+import ast
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from fastgd.data.polynomial import Basis
 from fastgd.solvers.model import Model
 from fastgd.solvers.stochastic.learner import Learner
 
-FORMAT = 1
+FORMAT = 2
 _RECORDS: dict[str, Any] = {"basis": Basis, "learner": Learner, "model": Model, "moments": Moments}
 
 
@@ -40,11 +42,31 @@ def to_state(attributes: dict[str, Any]) -> dict[str, Any]:
     return {"_format": FORMAT, **{name: _encode(value) for name, value in attributes.items()}}
 
 
+def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 had no ``optimality_gap_``, and held the stochastic settings as text.
+
+    Its moments lack ``precision`` and ``steady``, whose defaults say what it assumed.
+    """
+    state = dict(state)
+    if "_lineage" in state:
+        # The text is "(Objective(loss='huber', ...), average, momentum, standardize, guarded)".
+        objective, *others = ast.parse(state.pop("_lineage"), mode="eval").body.elts  # type: ignore[attr-defined]
+        fields = {field.arg: field.value for field in objective.keywords}
+        fields |= zip(["average", "momentum", "standardize", "guarded"], others, strict=True)
+        state["_settings_fingerprint"] = {name: ast.literal_eval(fields[name]) for name in fields}
+    elif "converged_" in state:
+        shape = np.shape(state["intercept_"])
+        state["optimality_gap_"] = np.full(shape, math.nan) if shape else math.nan
+    return state | {"_format": 2}
+
+
 def from_state(state: dict[str, Any]) -> dict[str, Any]:
-    """The attributes that ``to_state`` stored."""
+    """The attributes that ``to_state`` stored, in this format or an earlier one."""
+    if state.get("_format") == 1:
+        state = _from_format_1(state)
     if state.get("_format") != FORMAT:
         raise ValueError(
             f"This estimator was stored in format {state.get('_format')}, and this version of "
-            f"fastgd reads format {FORMAT}. Upgrade fastgd."
+            f"fastgd reads formats up to {FORMAT}. Upgrade fastgd."
         )
     return {name: _decode(value) for name, value in state.items() if name != "_format"}

@@ -58,9 +58,10 @@ def squared_error(
 
 @kernel
 def equilibrate(matrix: Floats, scale: Floats, out: Floats) -> None:
-    """Scale a matrix to a unit diagonal. A constant column gets a scale of 0 and a diagonal of 1.
+    """Scale a matrix to a unit diagonal, and leave each column's factor in ``scale``.
 
-    ``scale`` brings the least size that each diagonal entry is taken to have.
+    ``scale`` brings the least size that each diagonal entry is taken to have. A column of zeros
+    gets a factor of 0.
     """
     for j in range(scale.size):
         scale[j] = 1.0 / np.sqrt(max(matrix[j, j], scale[j])) if matrix[j, j] > 0.0 else 0.0
@@ -68,8 +69,6 @@ def equilibrate(matrix: Floats, scale: Floats, out: Floats) -> None:
         source, row = matrix[i], out[i]
         for j in range(scale.size):
             row[j] = source[j] * scale[j] * scale[i]
-        if scale[i] == 0.0:
-            row[i] = 1.0
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Every loss, as one formula with four numbers.
+"""The arithmetic of every loss: one piecewise quadratic formula with four numbers.
 
 With r = prediction - target::
 
@@ -6,19 +6,20 @@ With r = prediction - target::
     u = clip(slope * z, low, high)      the derivative
     loss = u * (z - u / (2 * slope))
 
-A loss with a corner is the limit of a steep slope, and a finite slope is its Moreau smoothing.
+A row is "curved" where u is neither clipped nor dead, so that the second derivative is ``slope``.
+A loss with a kink is the limit of an infinite slope, and a finite slope is its Moreau smoothing.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from fastgd.kernels.machine.jit import inline
-from fastgd.kernels.machine.simd import at_least, at_most, equals
+from fastgd.kernels.machine.arrays import Floats
+from fastgd.kernels.machine.jit import inline, kernel
+from fastgd.kernels.machine.simd import at_least, at_most
 
 HUGE = 1e200  # stands for infinity, but gives zero when multiplied by zero
 
 
-class Loss(NamedTuple):
+class LossShape(NamedTuple):
     """The four numbers. The defaults are half the squared error."""
 
     dead: float = 0.0
@@ -27,31 +28,36 @@ class Loss(NamedTuple):
     high: float = HUGE
 
     @property
-    def depth(self) -> float:
-        """The size of the loss across its curved part, which has no end if the limits have none."""
-        return (self.high - self.low) ** 2 / self.slope if self.high < HUGE else HUGE
+    def has_kink(self) -> bool:
+        """Whether the derivative jumps."""
+        return self.slope == HUGE
 
-    def at_most(self, r: float) -> float:
-        """A simple bound on the loss of residuals of this size."""
-        return r * min(r * self.slope, self.high - self.low)
+    @property
+    def is_lipschitz(self) -> bool:
+        """Whether the derivative is bounded."""
+        return self.low > -HUGE and self.high < HUGE
+
+    @property
+    def curved_width(self) -> float:
+        """The length of the range of residuals over which the loss is curved."""
+        return (self.high - self.low) / self.slope
+
+    def smoothed(self, width: float) -> "LossShape":
+        """The same loss with its curved range widened to at least ``width``."""
+        return self._replace(slope=min(self.slope, (self.high - self.low) / width))
+
+    def upper_bound(self, size: float) -> float:
+        """A bound on the mean loss of residuals whose root mean square is ``size``."""
+        return size * min(size * self.slope, self.high - self.low)
 
 
-SQUARED = Loss()
-
-# From epsilon and the quantile. The definitions are those of scikit-learn's SGDRegressor.
-LOSSES: dict[str, Callable[[float, float], Loss]] = {
-    "squared_error": lambda epsilon, q: SQUARED,
-    "huber": lambda epsilon, q: Loss(low=-epsilon, high=epsilon),
-    "quantile": lambda epsilon, q: Loss(slope=HUGE, low=-q, high=1.0 - q),
-    "epsilon_insensitive": lambda epsilon, q: Loss(epsilon, HUGE, -1.0, 1.0),
-    "squared_epsilon_insensitive": lambda epsilon, q: Loss(epsilon, 2.0),
-}
+SQUARED = LossShape()
 
 
 @inline
-def is_squared(loss: Loss) -> bool:
+def is_squared(loss: LossShape) -> bool:
     """Whether the derivative is the residual itself."""
-    return loss.high == HUGE and loss.dead == 0.0 and loss.slope == 1.0
+    return loss.high == HUGE and loss.low == -HUGE and loss.dead == 0.0 and loss.slope == 1.0
 
 
 @inline
@@ -61,32 +67,46 @@ def clip(x: Any, low: Any, high: Any) -> Any:
 
 
 @inline
-def derive(r: Any, loss: Loss) -> tuple[Any, Any]:
+def derive(r: Any, loss: LossShape) -> tuple[Any, Any]:
     """Z and u, for numbers, Blocks or NumPy arrays."""
     z = r - clip(r, -loss.dead, loss.dead)
     return z, clip(z * loss.slope, loss.low, loss.high)
 
 
 @inline
-def value(uz: Any, uu: Any, loss: Loss) -> Any:
+def value(uz: Any, uu: Any, loss: LossShape) -> Any:
     """The loss from u z and u u. It is linear in both, so they may be sums over rows."""
     return uz - uu * (0.5 / loss.slope)
 
 
 @inline
-def curvature(r: Any, loss: Loss, damping: float) -> Any:
-    """The second derivative, with a share of it lent to rows near the curved part of the loss.
+def _depth(r: float, loss: LossShape) -> float:
+    """How far r lies inside the curved range. Outside it, minus the distance to that range."""
+    lower = loss.low / loss.slope - loss.dead
+    upper = loss.high / loss.slope + loss.dead
+    depth = min(r - lower, upper - r)
+    return min(depth, abs(r) - loss.dead) if loss.dead > 0.0 else depth
 
-    Without ``damping`` a Newton step is blind to the rows that it is about to carry across a
-    corner. The loan falls with distance, as the weights of iteratively reweighted least squares do.
+
+@kernel
+def hessian_weights(
+    residuals: Floats, weights: Floats, loss: LossShape, damping: float, margin: float
+) -> None:
+    """Overwrite each residual with its row's weight times a second derivative of the loss.
+
+    A row counts as curved, and has ``slope``, if it lies at least ``margin / sqrt(weight)`` inside
+    the curved range. Any other row has ``damping`` times a weight that falls with its distance from
+    that range, as in iteratively reweighted least squares. Without that, a Newton step would ignore
+    the rows that it is about to carry into the range. Empty ``weights`` stand for ones.
     """
-    z, u = derive(r, loss)
-    reach = min(loss.high / loss.slope, 0.1 * loss.dead)
-    dead = equals(z, 0.0) * (loss.dead > 0.0)
-    curved = equals(u, z * loss.slope) * (1.0 - dead)
-    inside = loss.slope * reach / (reach + abs(loss.dead - abs(r)) + 1e-300)
-    outside = u / (z + equals(z, 0.0))
-    return curved * loss.slope + damping * (dead * inside + (1.0 - curved) * outside)
+    # Distances count in half-widths of the curved range or, if it has no end, tenths of the dead zone.
+    length = 0.1 * loss.dead if loss.high == HUGE else 0.5 * (loss.high - loss.low) / loss.slope
+    for i in range(residuals.size):
+        weight = weights[i] if weights.size else 1.0
+        depth = _depth(residuals[i], loss)
+        is_curved = (depth >= 0.0) & (depth * depth * weight >= margin * margin)
+        damped = damping * length / (length + abs(depth) + 1e-300)
+        residuals[i] = weight * loss.slope * (1.0 if is_curved else damped)
 
 
 @inline

@@ -9,7 +9,7 @@ import numpy as np
 from fastgd.data.memory.features import Features
 from fastgd.data.memory.tiles import Tiling, make_scratch, tile_rows
 from fastgd.kernels.layouts import Data, Rows, Scratch, Sparse
-from fastgd.kernels.losses import Loss
+from fastgd.kernels.losses import LossShape
 from fastgd.kernels.machine.arrays import Floats, Indices, aligned, padded
 from fastgd.kernels.machine.threads import MAX_PARTS, count_threads, helpers
 from fastgd.kernels.steps import team
@@ -34,7 +34,7 @@ class Crew:
 
     @contextlib.contextmanager
     def batches(
-        self, data: Data, orders: Indices, center: Floats, loss: Loss
+        self, data: Data, orders: Indices, center: Floats, loss: LossShape
     ) -> Iterator[MiniBatch]:
         """The method for one compiled call, with assistants standing by until it ends."""
         d = data.X.width

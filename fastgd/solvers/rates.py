@@ -14,7 +14,7 @@ _NOISE = 0.01  # rate * trace: a constant rate leaves the cost about half this s
 
 def standardizing(moments: Moments) -> Scaling:
     """The scaling to zero mean and unit variance. Constant columns are left out of the descent."""
-    variance = moments.variance[: moments.width]
+    variance = moments.variance[: moments.width] * ~moments.constant
     gain = np.divide(1.0, variance, out=np.zeros_like(variance), where=variance > 0)
     return Scaling(moments.mean[: moments.width], gain)
 

@@ -10,7 +10,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 from fastgd import GDRegressor, SGDRegressor
-from fastgd.kernels.losses import LOSSES
+from fastgd.solvers.losses import LOSSES
 from tests.oracles import correlated, excess, objective
 
 pytestmark = pytest.mark.filterwarnings("default")

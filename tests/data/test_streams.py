@@ -17,7 +17,7 @@ from benchmarks import tables
 from fastgd import GDRegressor, SGDRegressor, scan
 from fastgd.data.memory import order
 from fastgd.data.memory.table import Table
-from fastgd.kernels.losses import LOSSES
+from fastgd.solvers.losses import LOSSES
 from tests.oracles import correlated, excess, objective, scattered
 
 

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks import tables
 from fastgd import DivergenceError, GDRegressor, SGDRegressor
-from fastgd.kernels.losses import LOSSES
+from fastgd.solvers.losses import LOSSES
 from tests.oracles import correlated, excess, objective
 
 PLAIN = {"standardize": False, "shuffle": False, "tol": None}

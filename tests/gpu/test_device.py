@@ -12,19 +12,22 @@ from fastgd import GDRegressor
 from fastgd.data.gpu import device
 from fastgd.data.gpu.device import DeviceTable
 from fastgd.data.memory.table import Table
-from fastgd.kernels.losses import LOSSES, Loss
+from fastgd.kernels.losses import LossShape
+from fastgd.solvers.losses import LOSSES
 from tests.gpu import stand_in
 from tests.oracles import correlated, objective
 
 
 @pytest.mark.parametrize("d", [1, 10, 33, 200, 600])
-@pytest.mark.parametrize(("dtype", "loss"), [("f8", Loss()), ("f4", Loss(0.5, 3.0, -1.0, 2.0))])
+@pytest.mark.parametrize(
+    ("dtype", "loss"), [("f8", LossShape()), ("f4", LossShape(0.5, 3.0, -1.0, 2.0))]
+)
 def test_the_kernel_gives_the_sums_of_the_cpu(cupy, rng, d, dtype, loss):
     if device.Gradient is stand_in.Gradient:
         pytest.skip("needs a GPU or the simulator")
     X, y, weights = rng.random((19, d)).astype(dtype), rng.random(19), rng.random(19)
     arguments = rng.random(d), rng.standard_normal((1, d + 1)), [loss]
-    used = slice(d + (3 if loss == Loss() else 5))
+    used = slice(d + (3 if loss == LossShape() else 5))
     found = DeviceTable.read(cupy.asarray(X), y, weights).gradient(*arguments)
     assert_allclose(
         found[0, used], Table.read(X, y, weights).gradient(*arguments)[0, used], atol=1e-11

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from fastgd.data.memory.table import Table
-from fastgd.kernels.losses import LOSSES
+from fastgd.solvers.losses import LOSSES
 from tests.oracles import losses
 
 shapes = {
@@ -41,7 +41,7 @@ def make(m, d, form, weighted, some):
 @given(**shapes, name=st.sampled_from(list(LOSSES)))
 def test_gradient(name, **shape):
     table, X, Y, weights, rng = make(**shape)
-    d, loss = X.shape[1], LOSSES[name](0.3, 0.8)
+    d, loss = X.shape[1], LOSSES[name](quantile=0.8).shape(0.3)
     center, thetas = rng.random(d), rng.standard_normal((2, d + 1))
     design = np.c_[X - center, np.ones(len(X))]
     r = design @ thetas.T - Y
@@ -70,4 +70,4 @@ def test_moments(**shape):
     assert_allclose(
         table.moments().mean, np.average(np.c_[X, Y], axis=0, weights=weights), atol=1e-12
     )
-    assert_allclose(table.sample(10**6, rough=True)[0].covariance, expected, atol=1e-5)
+    assert_allclose((table.rough_moments() or table.moments()).covariance, expected, atol=1e-5)

@@ -4,22 +4,35 @@ import copy
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from operator import methodcaller
 from typing import Any, Self, TypeVar
 
 from fastgd.data.memory.table import Table
 from fastgd.data.moments import Moments
 from fastgd.data.polynomial import Basis
-from fastgd.data.source import Bend, View, costs_on_cpu
-from fastgd.kernels.losses import Loss
+from fastgd.data.source import Chunk, costs_on_cpu
+from fastgd.kernels.losses import LossShape
 from fastgd.kernels.machine.arrays import Floats
 
 T = TypeVar("T")
 
 
-def _call(method: str, basis: Basis | None, settled: bool, options: Any, table: Table) -> Any:
+def _apply(
+    statistic: Callable[[Chunk], T],
+    basis: Basis | None,
+    settled: bool,
+    transforms: tuple[Callable[[Chunk], Chunk], ...],
+    table: Table,
+) -> T:
     # Until the first pass has seen every row, each table expands in a basis that suits itself.
-    table = table.in_basis(basis) if settled else table.expanded(basis)
-    return getattr(table, method)(**options)
+    chunk: Chunk = table.in_basis(basis) if settled else table.expanded(basis)
+    for transform in transforms:
+        chunk = transform(chunk)
+    return statistic(chunk)
+
+
+def _listed_copy(chunk: Chunk) -> list[Table]:
+    return [chunk.copy_terms()]
 
 
 class Blocks(ABC):
@@ -31,9 +44,10 @@ class Blocks(ABC):
     labels: list[Any] | None
     density: float = 1.0
     repeatable: bool = True
-    n_rows: int | None = None
+    resident = None
     _basis: Basis | None = None
     _settled = False
+    _transforms: tuple[Callable[[Chunk], Chunk], ...] = ()
     costs = property(costs_on_cpu)
 
     @abstractmethod
@@ -66,25 +80,31 @@ class Blocks(ABC):
         other._settled = True
         return other
 
-    def _total(self, method: str, **options: Any) -> Any:
-        return self.total(functools.partial(_call, method, self._basis, self._settled, options))
+    def reduce(self, statistic: Callable[[Chunk], T]) -> T:
+        """The sum of a statistic over the chunks, in a fixed order."""
+        preparation = self._basis, self._settled, self._transforms
+        return self.total(functools.partial(_apply, statistic, *preparation))
 
-    def moments(
-        self, *, diagonal: bool = False, bend: Bend | None = None, view: View | None = None
-    ) -> Moments:
+    def map(self, transform: Callable[[Chunk], Chunk]) -> Self:
+        """The source whose chunks are these, transformed as each is read."""
+        other = copy.copy(self)
+        other._transforms += (transform,)
+        return other
+
+    def collect(self) -> Table:
+        """A copy of all the rows."""
+        return Table.stack(self.reduce(_listed_copy))
+
+    def moments(self, *, diagonal: bool = False) -> Moments:
         """Means, and the covariance matrix or only its diagonal, of the terms and targets."""
-        found: Moments = self._total("moments", diagonal=diagonal, bend=bend, view=view)
-        return found
+        return self.reduce(methodcaller("moments", diagonal=diagonal))
 
     def target_moments(self) -> Moments:
         """Diagonal moments that cover the targets."""
         return self.total(Table.target_moments)
 
     def gradient(
-        self, center: Floats, thetas: Floats, losses: list[Loss], slopes: bool = True
+        self, center: Floats, thetas: Floats, losses: list[LossShape], slopes: bool = True
     ) -> Floats:
         """For each theta, the summed gradient and then the kernel's ``SUMS``."""
-        sums: Floats = self._total(
-            "gradient", center=center, thetas=thetas, losses=losses, slopes=slopes
-        )
-        return sums
+        return self.reduce(methodcaller("gradient", center, thetas, losses, slopes))

@@ -1,24 +1,26 @@
 """CuPy arrays and PyTorch CUDA tensors, as a ``Source``. Only sums over rows reach the host."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from fastgd.data.cells import LARGEST, describe, place
+from fastgd.data.cells import LARGEST, describe, place, precision_of
 from fastgd.data.gpu.launch import MOST_PRODUCT_COLUMNS, Gradient, get_cupy, sum_products
 from fastgd.data.memory.containers import as_values, check_shape, check_targets
 from fastgd.data.memory.features import NO_ROWS
+from fastgd.data.memory.table import Table
 from fastgd.data.moments import Moments, surveyed
 from fastgd.data.polynomial import Basis
-from fastgd.data.source import Bend, Costs, View
-from fastgd.kernels.losses import Loss, curvature
-from fastgd.kernels.machine.arrays import Floats
+from fastgd.data.source import Chunk, Costs
+from fastgd.kernels.losses import LossShape
+from fastgd.kernels.machine.arrays import Floats, Indices
 from fastgd.kernels.sums.gradient import SUM_UZ, SUMS
 from fastgd.lazy import lazy
 
+T = TypeVar("T")
 _BLOCK_VALUES = 2**26  # of the float64 copies that matrix products are given
 
 
@@ -120,6 +122,41 @@ class DeviceTable:
         products = 10 + 4 * d + d * d / 65
         return Costs(1 + d, products, np.inf if self.is_narrow else products, host=100)
 
+    @property
+    def row_weights(self) -> Floats:
+        """The weight of each row, or an empty array if all are 1."""
+        return get_cupy().asnumpy(self.weights)
+
+    @property
+    def resident(self) -> Self:
+        """The table itself."""
+        return self
+
+    def reduce(self, statistic: Callable[[Chunk], T]) -> T:
+        """The statistic of this one chunk."""
+        return statistic(self)
+
+    def map(self, transform: Callable[[Chunk], Chunk]) -> Chunk:
+        """This one chunk, transformed."""
+        return transform(self)
+
+    def copy_terms(self) -> Table:
+        """A copy in the host's memory, with the terms as its columns."""
+        with self.X.device:
+            terms, y = map(get_cupy().asnumpy, (self._terms(self.X), self.y))
+            return Table.read(terms, y, self.row_weights if self.weights.size else None)
+
+    collect = copy_terms
+
+    def with_weights(self, weights: Floats) -> Self:
+        """The same rows with other weights."""
+        with self.X.device:
+            return replace(self, weights=get_cupy().asarray(weights))
+
+    def for_target(self, target: int) -> Self:
+        """The same rows with only one of the targets."""
+        return replace(self, y=self.y[:, target : target + 1])
+
     def in_basis(self, basis: Basis | None) -> Self:
         """The same rows, with polynomial terms in this basis."""
         return self if basis is self.basis else replace(self, basis=basis)
@@ -132,18 +169,20 @@ class DeviceTable:
 
     def without_targets(self) -> Self:
         """The same rows with y = 0."""
-        return replace(self, y=self.y * 0)
+        with self.X.device:
+            return replace(self, y=self.y[:, :1] * 0)
 
     def spread(self, count: int, run: int = 1) -> Self:
         """About ``count`` rows at even steps, as a view."""
         step = max(0, self.n_rows // count - 1) | 1  # odd, so as not to keep time with the data
-        return replace(self, X=self.X[::step], y=self.y[::step], weights=self.weights[::step])
+        some = replace(self, X=self.X[::step], y=self.y[::step], weights=self.weights[::step])
+        return some if some.weight else self
 
-    def sample(self, n_rows: int, rough: bool) -> tuple[Moments, float]:
-        """Moments of some rows, and their share of all the weight."""
-        some = self.spread(n_rows)
-        some = some if some.weight else self
-        return some.moments(), some.weight / self.weight
+    def rough_moments(self) -> None:
+        """None: products on the card are always float64."""
+
+    def sparse_pattern(self) -> None:
+        """None: the rows are dense."""
 
     def _terms(self, X: Any) -> Any:
         if self.basis is None:
@@ -175,7 +214,7 @@ class DeviceTable:
             yield Gradient(self._terms(self.X[rows]), self.y[rows], self.weights[rows])
 
     def gradient(
-        self, center: Floats, thetas: Floats, losses: list[Loss], slopes: bool = True
+        self, center: Floats, thetas: Floats, losses: list[LossShape], slopes: bool = True
     ) -> Floats:
         """For each theta, the summed gradient and then the kernel's ``SUMS``."""
         sums = np.zeros((len(thetas), self.width + SUMS))
@@ -187,45 +226,64 @@ class DeviceTable:
                 self.check_values()
         return sums
 
-    def moments(
-        self, *, diagonal: bool = False, bend: Bend | None = None, view: View | None = None
-    ) -> Moments:
+    def residuals(self, center: Floats, thetas: Floats) -> Floats:
+        """Prediction less target for each row, with a column for each target, on the host."""
+        with self.X.device:
+            parts = [self._fitted(rows, center, thetas) - self.y[rows] for rows in self._ranges()]
+            return np.concatenate([get_cupy().asnumpy(part) for part in parts])
+
+    def moments(self, *, diagonal: bool = False) -> Moments:
         """Means, and the covariance matrix or only its diagonal, of the terms and targets."""
+        found = self._moments(diagonal, None)
+        found.find_steady(lambda: precision_of(self.X.dtype), self._term_ranges)
+        return found
+
+    def term_moments(self, terms: Indices) -> Moments:
+        """The moments of only these terms, and of the targets."""
+        return self._moments(False, terms)
+
+    def _moments(self, diagonal: bool, terms: Indices | None) -> Moments:
         with self.X.device:
             first = int((self.weights > 0).argmax()) if self.weights.size else 0
-            origin = get_cupy().asnumpy(self._columns(slice(first, first + 1), view))[0]
+            origin = get_cupy().asnumpy(self._columns(slice(first, first + 1), terms))[0]
             origin = np.append(origin, get_cupy().asnumpy(self.y[first])).astype(np.float64)
             return surveyed(
-                lambda at: self._sum_products(at, diagonal, bend, view), origin, self.check_values
+                lambda at: self._sum_products(at, diagonal, terms), origin, self.check_values
             )
+
+    def _term_ranges(self, terms: Indices) -> Floats:
+        """The largest less the smallest value of these terms, among rows that carry weight."""
+        extremes = []
+        with self.X.device:
+            for rows in self._ranges():
+                values = self._columns(rows, terms)
+                values = values[self.weights[rows] > 0] if self.weights.size else values
+                extremes += [values.min(axis=0), values.max(axis=0)] if len(values) else []
+            return np.ptp([get_cupy().asnumpy(row).astype(np.float64) for row in extremes], axis=0)
 
     def target_moments(self) -> Moments:
         """Diagonal moments that cover the targets, without reading X."""
         return replace(self, X=self.y[:, :1], basis=None).moments(diagonal=True)
 
-    def _columns(self, rows: slice, view: View | None) -> Any:
-        terms, cupy = self._terms(self.X[rows]), get_cupy()
-        if view is None:
-            return terms
-        if view.columns is not None:
-            return terms[:, cupy.asarray(view.columns)]
-        return (terms - cupy.asarray(view.center)) @ cupy.asarray(view.combinations)
+    def _columns(self, rows: slice, terms: Indices | None) -> Any:
+        every = self._terms(self.X[rows])
+        return every if terms is None else every[:, get_cupy().asarray(terms)]
 
     def _sum_products(
-        self, origin: Floats, diagonal: bool, bend: Bend | None, view: View | None
+        self, origin: Floats, diagonal: bool, terms: Indices | None
     ) -> tuple[Moments, bool]:
-        if self.is_narrow and not diagonal and bend is None and view is None:
+        if self.is_narrow and not diagonal and terms is None:
             sums = sum_products(self.X, self.y, self.weights, origin)
             return Moments.from_sums(sums, False, origin, self.width, self.n_rows, None)
         cupy, d, total = get_cupy(), len(origin) - self.n_targets, 0.0
         start = cupy.asarray(origin)
         for rows in self._ranges():
             y, weights = self.y[rows], self.weights[rows]
-            Z, rest = self._columns(rows, view) - start[:d], cupy.ones((self.n_targets + 1, len(y)))
+            Z, rest = (
+                self._columns(rows, terms) - start[:d],
+                cupy.ones((self.n_targets + 1, len(y))),
+            )
             rest[:-1] = (y - start[d:]).T
-            if bend is not None:
-                r = self._fitted(rows, bend.center, bend.theta[None])[:, 0] - y[:, bend.target]
-                weights = curvature(r, bend.loss, bend.damping) * (weights if weights.size else 1.0)
             if weights.size:
                 Z *= cupy.sqrt(weights)[:, None]
                 rest *= cupy.sqrt(weights)
@@ -242,13 +300,13 @@ class DeviceTable:
                 )
         sums = np.ascontiguousarray(cupy.asnumpy(total))
         return Moments.from_sums(
-            sums, diagonal, origin, d, self.n_rows, None if view else self.basis
+            sums, diagonal, origin, d, self.n_rows, self.basis if terms is None else None
         )
 
     def _fitted(self, rows: slice, center: Floats, thetas: Floats) -> Any:
         cupy, terms = get_cupy(), self._terms(self.X[rows])
-        w, intercept = thetas[:, :-1], thetas[:, -1] - thetas[:, :-1] @ center
-        return terms.astype(np.float64, copy=False) @ cupy.asarray(w.T) + cupy.asarray(intercept)
+        centered = terms - cupy.asarray(center)
+        return centered @ cupy.asarray(thetas[:, :-1].T) + cupy.asarray(thetas[:, -1])
 
 
 def predict(X: Any, basis: Basis | None, center: Floats, thetas: Floats) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastgd.extras import require
-from fastgd.kernels.losses import SQUARED, Loss
+from fastgd.kernels.losses import SQUARED, LossShape
 from fastgd.kernels.machine.arrays import Floats
 from fastgd.kernels.sums.gradient import SUMS
 
@@ -41,7 +41,7 @@ class Gradient:
         stream, self.arrays = _wrapped(X, weights, self.numbers, self.sums, *y.T)
         self.grid = blocks, cuda.BLOCK, stream
 
-    def __call__(self, target: int, center: Floats, theta: Floats, loss: Loss) -> Floats:
+    def __call__(self, target: int, center: Floats, theta: Floats, loss: LossShape) -> Floats:
         """The summed gradient, and then the kernel's ``SUMS``."""
         X, weights, numbers, sums, *targets = self.arrays
         self.numbers.set(np.concatenate([center, theta, loss]))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from fastgd.data.cells import CODES, as_numbers, place
+from fastgd.data.cells import CODES, as_numbers, place, precision_of
 from fastgd.data.memory import frames
 from fastgd.kernels.checks import BAD_ROW, UNSORTED, has_duplicates, inspect_structure
 from fastgd.kernels.layouts import NARROW, Columns, Dense, Narrow, Sparse, Targets
@@ -27,6 +27,13 @@ class Matrix(NamedTuple):
     arrays: list[Array]
     whole: Any = None  # the array or CSR matrix, unless X is in separate columns
     labels: list[Any] | None = None
+    frame: Any = None  # the user's table, which alone knows the columns' own types
+
+    def precisions(self) -> Floats | float:
+        """The relative spacing of the values in each column. Integers are read as float64."""
+        if self.frame is not None:
+            return frames.precisions_of(self.frame)
+        return precision_of(self.arrays[0].dtype)
 
 
 def is_sparse(X: Any) -> bool:
@@ -154,11 +161,12 @@ def check_targets(y: Any, n_rows: int) -> None:
 def as_matrix(X: Any, n_jobs: int | None, *, name: str = "X", allow_flat: bool = False) -> Matrix:
     """Describe X, in place where that pays. The first pass that reads its values checks them."""
     labels = frames.labels_of(X, name)
+    frame = None if labels is None else X
     if labels is not None:
         if (block := frames.as_block(X)) is None:
             columns = frames.columns_of(X, name)
             arrays = [part for column in columns for part in column]
-            return Matrix(_from_columns(columns), len(X), arrays, None, labels)
+            return Matrix(_from_columns(columns), len(X), arrays, None, labels, frame)
         X = block
     array = X if is_sparse(X) else as_values(X, name)
     if array.ndim == 1 and allow_flat:
@@ -167,7 +175,7 @@ def as_matrix(X: Any, n_jobs: int | None, *, name: str = "X", allow_flat: bool =
     if not isinstance(array, np.ndarray):
         return _from_sparse(array, name, n_jobs)
     held = X if isinstance(X, np.memmap) else array
-    return Matrix(_from_array(array), len(array), [held], array, labels)
+    return Matrix(_from_array(array), len(array), [held], array, labels, frame)
 
 
 def as_values(values: Any, name: str) -> Array:

@@ -112,9 +112,11 @@ class Features:
         size = max(1, BLOCK_VALUES // self.width)
         return ((start, min(start + size, n_rows)) for start in range(0, n_rows, size))
 
-    def predict(self, center: Floats, thetas: Floats, order: Indices = IN_ORDER) -> Floats:
+    def predict(
+        self, center: Floats, thetas: Floats, order: Indices = IN_ORDER, layout: Rows | None = None
+    ) -> Floats:
         """(x - center) . w + b, with a column for each row (w, b) of ``thetas``."""
-        X, n_rows = self.rows, order.size or self.matrix.n_rows
+        X, n_rows = layout or self.rows, order.size or self.matrix.n_rows
         if n_rows == 0:
             raise ValueError(NO_ROWS)
         fitted = np.empty((len(thetas), n_rows))

@@ -1,6 +1,7 @@
 """The columns of pandas, Polars and PyArrow tables, as NumPy arrays: views, where they can be."""
 
 import functools
+import re
 import sys
 from collections import Counter
 from typing import Any
@@ -8,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from fastgd.data.cells import as_numbers
-from fastgd.kernels.machine.arrays import Array
+from fastgd.kernels.machine.arrays import EPS, EPS32, Array, Floats
 
 _SHORT_ROWS, _SHORT_VALUES = 2048, 2**20  # within both, copying a column beats asking where it is
+# The names that the three libraries give to floats of under 64 bits.
+_SINGLE = re.compile(r"[Ff]loat(16|32)|float(?!64)")
 
 
 def _is(X: Any, library: str, kind: str) -> bool:
@@ -45,6 +48,12 @@ def labels_of(X: Any, name: str) -> list[Any] | None:
         twice = next(label for label, count in Counter(labels).items() if count > 1)
         raise ValueError(f"{name} has more than one column named {twice!r}.")
     return labels
+
+
+def precisions_of(X: Any) -> Floats:
+    """The relative spacing of the values in each column of a table, once they are read."""
+    kinds = X.schema.types if type(X).__module__.startswith("pyarrow") else X.dtypes
+    return np.array([EPS32 if _SINGLE.search(str(kind)) else EPS for kind in kinds])
 
 
 def as_block(X: Any) -> Array | None:

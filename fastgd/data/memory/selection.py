@@ -13,10 +13,11 @@ from fastgd.data.memory.containers import (
     as_values,
     as_weights,
     check_targets,
+    is_sparse,
 )
 from fastgd.data.memory.features import NO_ROWS, Features
 from fastgd.data.polynomial import Basis
-from fastgd.kernels.layouts import IN_ORDER, Data, Rows
+from fastgd.kernels.layouts import IN_ORDER, Data, Rows, Sparse
 from fastgd.kernels.machine.arrays import Array, Floats, Indices
 from fastgd.lazy import lazy
 
@@ -104,12 +105,12 @@ class Selection:
         """The rows whose weight is not zero, or None if that is all of them."""
         if self._least_weight > 0:
             return None
-        kept = np.flatnonzero(self._weights_in_use > 0)
+        kept = np.flatnonzero(self.row_weights > 0)
         return self.rows[kept] if self.rows.size else kept
 
     @lazy
     def _least_weight(self) -> float:
-        return float(self._weights_in_use.min()) if self.weights.size else 1.0
+        return float(self.row_weights.min()) if self.weights.size else 1.0
 
     @lazy
     def weight(self) -> float:
@@ -117,30 +118,43 @@ class Selection:
         if not self.weights.size:
             return float(self.n_rows)
         with np.errstate(all="ignore"):  # this sum is also how unusable weights are found
-            return float(self._weights_in_use.sum())
+            return float(self.row_weights.sum())
 
     @property
-    def effective_rows(self) -> float:
-        """The number of equal weights that would be as informative as these (Kish, 1965)."""
-        shares = self._weights_in_use / self.weight
-        return float(1.0 / shares.dot(shares)) if shares.size else self.n_rows
-
-    @property
-    def _weights_in_use(self) -> Floats:
+    def row_weights(self) -> Floats:
+        """The weight of each row, or an empty array if all are 1."""
         return self.weights[self.rows] if self.weights.size and self.rows.size else self.weights
+
+    def _with(self, **changes: Any) -> Self:
+        """A selection of the same features."""
+        return replace(self, **changes)
+
+    def _for_all_rows(self, values: Floats) -> Floats:
+        """Values for the selected rows, placed among zeros for the others."""
+        if not self.rows.size:
+            return values
+        placed = np.zeros(len(self.y))
+        placed[self.rows] = values
+        return placed
 
     def subset(self, rows: Indices) -> Self:
         """Only these rows, of which there must be some. Nothing is copied."""
         return type(self)(self.features, self.y, self.weights, self.flat, rows)
 
+    def for_target(self, target: int) -> Self:
+        """The same rows with only one of the targets."""
+        return self if self.n_targets == 1 else self._with(y=self.y[:, target : target + 1])
+
     def without_targets(self) -> Self:
         """The same rows with y = 0, whose gradient is a product with the Hessian."""
-        return replace(self, y=np.zeros((len(self.y), 1)))
+        return self._with(y=np.zeros((len(self.y), 1)))
 
-    def reweighted(self, factors: Floats) -> Self:
-        """The same rows, with each weight multiplied by a factor."""
-        weights = factors * self.weights if self.weights.size else factors
-        return replace(self, weights=as_weights(weights, len(weights)))
+    def with_weights(self, weights: Floats) -> Self:
+        """The same rows with other weights. If most of those are zero, their rows are left out."""
+        rows, counted = self.rows, weights > 0
+        if 0 < 2 * np.count_nonzero(counted) < len(weights):
+            rows = rows[counted] if rows.size else np.flatnonzero(counted)
+        return self._with(weights=as_weights(self._for_all_rows(weights), len(self.y)), rows=rows)
 
     def spread(self, count: int, run: int = 1) -> Self:
         """About ``count`` rows that carry weight: a ``run`` at random from each stretch of rows.
@@ -182,6 +196,27 @@ class Selection:
         return self.with_terms(
             terms, self.rows[start:stop] if self.rows.size else slice(start, stop)
         )
+
+    def copy_terms(self) -> Self:
+        """A copy with the terms as its columns. Sparse terms stay sparse."""
+        rows = self.rows if self.rows.size else np.arange(self.n_rows)
+        if self.features.terms is not None and isinstance(self.features.rows, Sparse):
+            return self.with_terms(self.features.terms.whole[rows], rows)
+        return self.with_terms(self.features.take(self.rows, 0, self.n_rows), rows)
+
+    @classmethod
+    def stack(cls, copies: list[Self]) -> Self:
+        """The rows of several results of ``copy_terms``, one after another."""
+        from scipy import sparse
+
+        parts = [copy.features.matrix.whole for copy in copies]
+        if any(map(is_sparse, parts)):
+            terms = sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
+        else:
+            terms = np.concatenate(parts)
+        y = np.concatenate([copy.y for copy in copies])
+        weights = [copy.weights if copy.weights.size else np.ones(len(copy.y)) for copy in copies]
+        return cls.read(terms, y, np.concatenate(weights), copies[0].features.n_jobs)
 
     def with_terms(self, terms: Any, rows: Indices | slice) -> Self:
         """A table of the given terms, with the targets and weights of these rows."""

@@ -1,13 +1,15 @@
 """Rows in memory, as a ``Source``. Streams and Dask hand each of their blocks to one of these."""
 
-from collections.abc import Callable
+import functools
+import operator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from fastgd.data.cells import all_finite
-from fastgd.data.memory.containers import as_matrix
+from fastgd.data.memory.containers import as_matrix, as_targets, as_weights
 from fastgd.data.memory.features import (
     BLOCK_VALUES,
     Features,
@@ -19,17 +21,18 @@ from fastgd.data.memory.features import (
 from fastgd.data.memory.parts import Pass
 from fastgd.data.memory.selection import Selection
 from fastgd.data.memory.tiles import Tiling, make_scratch, tiling_for_moments, tiling_for_sums
-from fastgd.data.memory.views import viewed_moments
 from fastgd.data.moments import Moments, surveyed
 from fastgd.data.polynomial import Basis
-from fastgd.data.source import Bend, View, costs_on_cpu, is_mostly_empty, product_work
+from fastgd.data.source import Chunk, costs_on_cpu, is_mostly_empty, product_work
 from fastgd.kernels.covariance import FAR
 from fastgd.kernels.layouts import Columns, Data, Dense, Rows, Sparse
-from fastgd.kernels.losses import Loss
-from fastgd.kernels.machine.arrays import Floats, padded
+from fastgd.kernels.losses import SQUARED, LossShape
+from fastgd.kernels.machine.arrays import Floats, Indices, padded
 from fastgd.kernels.machine.simd import LANES
 from fastgd.kernels.sums import exact, gradient, lengths, moments
 from fastgd.lazy import lazy
+
+T = TypeVar("T")
 
 
 class Table(Selection):
@@ -37,6 +40,28 @@ class Table(Selection):
 
     repeatable = True
     costs = property(costs_on_cpu)
+
+    @property
+    def resident(self) -> Self:
+        """The table itself."""
+        return self
+
+    def collect(self) -> Self:
+        """The table itself, whatever its size."""
+        return self
+
+    def reduce(self, statistic: Callable[[Chunk], T]) -> T:
+        """The statistic of this one chunk."""
+        return statistic(self)
+
+    def map(self, transform: Callable[[Chunk], Chunk]) -> Chunk:
+        """This one chunk, transformed."""
+        return transform(self)
+
+    def _with(self, **changes: Any) -> Self:
+        other = super()._with(**changes)
+        other.sparse_rows = self.sparse_rows  # the shifts take a pass to find
+        return other
 
     def for_each(self, function: Callable[["Table"], None]) -> None:
         """Call a function on this table, as the only chunk of a stream."""
@@ -117,10 +142,16 @@ class Table(Selection):
         return self._passes[twice]
 
     def gradient(
-        self, center: Floats, thetas: Floats, losses: list[Loss], slopes: bool = True
+        self, center: Floats, thetas: Floats, losses: list[LossShape], slopes: bool = True
     ) -> Floats:
         """For each theta, the summed gradient and then the kernel's ``SUMS``."""
-        (data, rows), d = self._pass_for_sums(slopes or len(thetas) > 3), self.width
+        data = self._pass_for_sums(slopes or len(thetas) > 3)[0]
+        return self._gradient(data, center, thetas, losses, slopes)
+
+    def _gradient(
+        self, data: Data, center: Floats, thetas: Floats, losses: list[LossShape], slopes: bool
+    ) -> Floats:
+        rows, d = self._pass_for_sums(slopes or len(thetas) > 3)[1], self.width
         X, shape = data.X, (len(thetas), padded(d + gradient.SUMS))
         at = center_for(X, center), uncentered(X, center, thetas), np.array(losses), slopes
         sums = rows.total(gradient.gradient, (data, *at), shape, self.row_work * len(thetas))
@@ -140,31 +171,71 @@ class Table(Selection):
         exact.exact_gradient(*arguments, self.rows, 0, self.n_rows, scratch, out)
         return out[..., 0] / self.weight
 
-    def moments(
-        self, *, diagonal: bool = False, bend: Bend | None = None, view: View | None = None
-    ) -> Moments:
+    def row_sum(self, center: Floats, factors: Floats) -> Floats:
+        """The sum of (x - center, 1) times a factor for each row. Weights are not applied."""
+        # This is the squared error's gradient at theta = 0, for the targets -factors.
+        targets = as_targets(self._for_all_rows(-factors)[:, None])
+        assert targets is not None
+        data = Data(self._pass_for_sums(True)[0].X, targets, as_weights(None, 0))
+        zero = np.zeros((1, self.width + 1))
+        return self._gradient(data, center, zero, [SQUARED], True)[0, : self.width + 1]
+
+    def moments(self, *, diagonal: bool = False) -> Moments:
         """Means, and the covariance matrix or only its diagonal, of the terms and targets."""
         d, size = self.width, self.width + self.n_targets
-        if view is not None:
-            return viewed_moments(self, view, bend)
         if self.weight == 0:
             self.check_values()
             nothing = np.zeros(size), np.zeros(size), np.zeros(size if diagonal else (size, size))
             return Moments(0.0, self.n_rows, d, *nothing, self.features.basis)
         X: Rows = self.features.staged
         origin, fixed = self.origin, 0
-        if bend is not None:  # the kernel takes residuals about the origin
-            origin, fixed = np.append(bend.center, origin[d:]), size
         if self.sparse_rows is not None and (diagonal or is_mostly_empty(self)):
             X = self.sparse_rows
             origin = np.append(np.zeros(d) if X.shift is None else X.shift, origin[d:])
-            fixed = max(fixed, d)
+            fixed = d
         found = surveyed(
-            lambda at: self._measure(X, at, diagonal, bend), origin, self.check_values, fixed
+            lambda at: self._measure(X, at, diagonal), origin, self.check_values, fixed
         )
-        if bend is None and found.variance.min() < 1e-290:
+        if found.variance.min() < 1e-290:
             self._refuse_underflow(found)
+        found.find_steady(self.features.matrix.precisions, self._term_ranges)
         return found
+
+    def _term_blocks(self, terms: Indices) -> Iterator[Self]:
+        """Tables of only these terms, a block of rows at a time."""
+        features = self.features
+        whole = features.terms.whole if features.terms else None
+        held = float(self.width)  # values for each row, while a block is made
+        if isinstance(features.rows, Sparse):
+            held = self.row_entries / 8  # long blocks, since each costs a matrix of products
+        elif whole is not None and not self.rows.size:
+            held = len(terms)
+        size = int(BLOCK_VALUES // max(held, 0.125)) + 1
+        for start in range(0, self.n_rows, size):
+            stop = min(start + size, self.n_rows)
+            rows = self.rows[start:stop] if self.rows.size else slice(start, stop)
+            block = features.take(self.rows, start, stop) if whole is None else whole[rows]
+            yield self.with_terms(block[:, terms], rows)
+
+    def term_moments(self, terms: Indices) -> Moments:
+        """The moments of only these terms, and of the targets."""
+        return functools.reduce(operator.add, map(Table.moments, self._term_blocks(terms)))
+
+    def _term_ranges(self, terms: Indices) -> Floats:
+        """The largest less the smallest value of these terms, among rows that carry weight."""
+        counted = self if self.counted is None else self.subset(self.counted)
+        extremes = []
+        for block in counted._term_blocks(terms):
+            values = block.features.take(block.rows, 0, block.n_rows)
+            extremes += [values.min(axis=0), values.max(axis=0)]
+        return np.ptp(extremes, axis=0)
+
+    def sparse_pattern(self) -> tuple[Indices, Indices] | None:
+        """CSR's ``indptr`` and ``indices`` for the terms, if they are stored that way."""
+        if self.features.terms is None or not isinstance(self.features.rows, Sparse):
+            return None
+        matrix = self.features.terms.whole
+        return matrix.indptr, matrix.indices[: matrix.indptr[-1]]
 
     def target_moments(self) -> Moments:
         """Diagonal moments that cover the targets, without reading X."""
@@ -184,35 +255,33 @@ class Table(Selection):
             if j < len(labels) or j >= self.width:
                 raise ValueError(f"{column} is too small: its squares underflow. Rescale it.")
 
-    def sample(self, n_rows: int, rough: bool) -> tuple[Moments, float]:
-        """Moments of some rows, ``rough`` ones in float32, and their share of all the weight."""
-        some = self.spread(n_rows)
-        if rough and self.features.basis is None and self.sparse_rows is None:
-            found = some._measure(self.features.staged, some.origin, False, dtype="f4")[0]
-            if np.isfinite(found.variance).all():
-                return found, some.weight / self.weight
-        return some.moments(), some.weight / self.weight
+    def rough_moments(self) -> Moments | None:
+        """Moments from products in float32, where those are quicker and do not overflow."""
+        if self.features.basis is not None or self.sparse_rows is not None:
+            return None
+        found = self._measure(self.features.staged, self.origin, False, dtype="f4")[0]
+        if not np.isfinite(found.variance).all():
+            return None
+        found.find_steady(self.features.matrix.precisions, self._term_ranges)
+        return found
 
     def _measure(
-        self, X: Rows, origin: Floats, diagonal: bool, bend: Bend | None = None, dtype: str = "f8"
+        self, X: Rows, origin: Floats, diagonal: bool, dtype: str = "f8"
     ) -> tuple[Moments, bool]:
         """One pass for the moments about an origin, as ``Moments.from_sums`` gives them."""
-        size, at = padded(len(origin) + 1), None
-        if bend is not None:
-            theta = uncentered(X, bend.center, bend.theta)
-            at = moments.Curvature(theta, bend.target, bend.loss, bend.damping)
+        size = padded(len(origin) + 1)
         products = 0.0 if diagonal else product_work(self.row_entries, isinstance(X, Sparse))
         tiling = tiling_for_moments(X, self.n_targets, diagonal, dtype)
         rows = self.features.make_pass(X, tiling, self.rows)
         shape, work = (2 if diagonal else size, size), 2 * self.row_work + products
-        sums = rows.total(moments.moments, (self.data(X), origin, at), shape, work)
+        sums = rows.total(moments.moments, (self.data(X), origin), shape, work)
         basis = self.features.basis
         return Moments.from_sums(sums, diagonal, origin, self.width, self.n_rows, basis)
 
     def residuals(self, center: Floats, thetas: Floats) -> Floats:
         """Prediction less target for each row, with a column for each target."""
         if thetas.any():
-            fitted = self.features.predict(center, thetas, self.rows)
+            fitted = self.features.predict(center, thetas, self.rows, self.centerable)
         else:  # as at the start of a fit, which is spared compiling one more kernel
             fitted = np.zeros((self.n_rows, len(thetas)))
         fitted -= self.y[self.rows] if self.rows.size else self.y

@@ -10,6 +10,10 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.int64]
+Mask: TypeAlias = NDArray[np.bool_]
+
+EPS = 2.0**-52  # the spacing of float64 values at 1
+EPS32 = 2.0**-23  # and of float32 values
 
 
 def padded(count: int) -> int:

@@ -1,5 +1,7 @@
 """The bookkeeping around stochastic steps, compiled because a stream may bring single rows."""
 
+import numpy as np
+
 from fastgd.kernels.machine.arrays import Floats
 from fastgd.kernels.machine.jit import kernel
 from fastgd.kernels.steps.rule import CLOCK, INTERCEPT, LAG, MASS, TOTAL, WEIGHTS
@@ -7,7 +9,15 @@ from fastgd.kernels.steps.rule import CLOCK, INTERCEPT, LAG, MASS, TOTAL, WEIGHT
 # Rows of the running statistics, with a column for each term. The mean is ORIGIN + OFFSET.
 ORIGIN, OFFSET, VARIANCE, CENTER, GAIN, COUNTS = range(6)
 STATISTICS = 6
-WEIGHT, ROWS = 0, 1  # in COUNTS
+WEIGHT, ROWS, PRECISION = range(3)  # in COUNTS
+# A chunk's statistics have one more row: how far apart each term's values may be and still count
+# as one, or -1 for a term that varies within the chunk. PRECISION times the value is added to it.
+RESOLUTION = STATISTICS
+
+
+def new_chunk(d: int) -> Floats:
+    """Blank statistics for a chunk with d terms."""
+    return np.zeros((STATISTICS + 1, max(d, PRECISION + 1)))
 
 
 @kernel
@@ -45,7 +55,12 @@ def follow(
             for row in range(TOTAL + 1):
                 state[row, d + INTERCEPT] += state[row, j] * (center - running[CENTER, j])
         square = variance + (mean - center) ** 2
-        gain = 1.0 if not standardize else 1.0 / (square + l2) if square > 0.0 else 0.0
+        resolution = chunk[RESOLUTION, j] + chunk[COUNTS, PRECISION] * abs(mean)
+        has_varied = (running[GAIN, j] > 0.0 and not first) or abs(
+            apart if not first else 0.0
+        ) > resolution
+        has_effect = square > 0.0 and (has_varied or not intercept)
+        gain = 1.0 if not standardize else 1.0 / (square + l2) if has_effect else 0.0
         running[VARIANCE, j], running[CENTER, j], running[GAIN, j] = variance, center, gain
         length += gain * square
     return length

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastgd.kernels.layouts import Dense, Narrow, Scratch, Sparse
-from fastgd.kernels.losses import Loss, clip, is_squared
+from fastgd.kernels.losses import LossShape, clip, is_squared
 from fastgd.kernels.machine.jit import generic, inline
 from fastgd.kernels.machine.lanes import add_rows, firsts, pairs, totals
 from fastgd.kernels.machine.simd import (
@@ -60,7 +60,7 @@ def _pull(rate: float, length: float, rule: Rule, scaling: Scaling | None) -> fl
 
 
 @inline
-def _felt(r: float, rate: float, pull: float, loss: Loss) -> float:
+def _felt(r: float, rate: float, pull: float, loss: LossShape) -> float:
     """As much of the residual as the loss responds to."""
     if is_squared(loss):
         return r

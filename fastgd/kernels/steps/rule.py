@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgd.kernels.layouts import Span
-from fastgd.kernels.losses import SQUARED, Loss
+from fastgd.kernels.losses import SQUARED, LossShape
 from fastgd.kernels.machine.arrays import Floats
 from fastgd.kernels.machine.jit import inline
 from fastgd.kernels.machine.lanes import dot, totals
@@ -24,7 +24,7 @@ class Rule(NamedTuple):
     eta: float
     power: float = 0.0
     delay: float = 0.0
-    loss: Loss = SQUARED
+    loss: LossShape = SQUARED
     intercept: float = 1.0  # the implied column: 1, or 0 for none
     slack: float = -1.0  # a step is held to |residual| / (row length ** 2 + slack), unless negative
     decay: float = 0.0  # the L2 penalty, applied at every step

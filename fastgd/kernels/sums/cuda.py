@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from numba import cuda, float64, uint64
 
-from fastgd.kernels.losses import Loss, derive
-from fastgd.kernels.sums.gradient import SUM_CURVED, SUM_U, SUM_UNMATCHED, SUM_UU, SUM_UZ
+from fastgd.kernels.losses import LossShape, derive
+from fastgd.kernels.sums.gradient import SUM_CURVED, SUM_SMOOTHING_GAP, SUM_U, SUM_UU, SUM_UZ
 
 BLOCK = 256  # threads
 WARP = 32
@@ -49,7 +49,9 @@ def gradient_source(shape: Shape) -> Any:
         thread = cuda.threadIdx.x
         lane, team = thread % group, thread // group
         intercept = numbers[2 * d]
-        loss = Loss(numbers[2 * d + 1], numbers[2 * d + 2], numbers[2 * d + 3], numbers[2 * d + 4])
+        loss = LossShape(
+            numbers[2 * d + 1], numbers[2 * d + 2], numbers[2 * d + 3], numbers[2 * d + 4]
+        )
         center, w = cuda.local.array(columns, float64), cuda.local.array(columns, float64)
         total, x = cuda.local.array(columns, float64), cuda.local.array((rows, columns), X.dtype)
         r, weight = cuda.local.array(rows, float64), cuda.local.array(rows, float64)
@@ -63,7 +65,7 @@ def gradient_source(shape: Shape) -> Any:
                 0.0,
             )
         last = uint64(min(lane + (columns - 1) * group, d - 1))
-        u_sum = uz = uu = curved = unmatched = 0.0
+        u_sum = uz = uu = curved = gap = 0.0
 
         for first in range(cuda.blockIdx.x * groups * rows, m, cuda.gridDim.x * groups * rows):
             for n in range(rows):
@@ -94,7 +96,7 @@ def gradient_source(shape: Shape) -> Any:
                     z, u = derive(z, loss)
                     bent = u == z * loss.slope and (z != 0.0 or loss.dead == 0.0)
                     curved += weight[n] if bent else 0.0
-                    unmatched += weight[n] * max(z * (loss.low - u), z * (loss.high - u))
+                    gap += weight[n] * max(z * (loss.low - u), z * (loss.high - u))
                 pull = weight[n] * u
                 u_sum, uz = u_sum + pull, uz + pull * z
                 uu = uz if plain else uu + pull * u
@@ -107,7 +109,7 @@ def gradient_source(shape: Shape) -> Any:
                 mine[lane + k * group] = total[k]
         if lane == 0:
             mine[d + SUM_U], mine[d + SUM_UZ], mine[d + SUM_UU] = u_sum, uz, uu
-            mine[d + SUM_CURVED], mine[d + SUM_UNMATCHED] = curved, unmatched
+            mine[d + SUM_CURVED], mine[d + SUM_SMOOTHING_GAP] = curved, gap
 
     return gradient
 

@@ -8,7 +8,7 @@ are still in the nearest cache. theta holds the coefficients, then the intercept
 from typing import Any, NamedTuple
 
 from fastgd.kernels.layouts import Columns, Data, Dense, Narrow, Rows, Scratch, Span, Sparse, Staged
-from fastgd.kernels.losses import Loss, derive, is_squared
+from fastgd.kernels.losses import LossShape, derive, is_squared
 from fastgd.kernels.machine.arrays import Floats, Indices
 from fastgd.kernels.machine.jit import generic, inline, kernel
 from fastgd.kernels.machine.lanes import add_rows, add_totals
@@ -38,9 +38,9 @@ from fastgd.kernels.rows import (
 from fastgd.kernels.sums.products import Walk, column_values, fetch, multiply, row_products
 
 # Weighted sums that follow the gradient of the coefficients, in the terms of losses.py. The last
-# two are the weight where the loss is curved, and how far u z falls short of a sharp corner; both
-# stay zero for the squared error.
-SUM_U, SUM_UZ, SUM_UU, SUM_CURVED, SUM_UNMATCHED = range(5)
+# two are the weight where the loss is curved, and the smoothing gap: by how much u z falls short
+# of the loss with an infinite slope. Both stay zero for the squared error.
+SUM_U, SUM_UZ, SUM_UU, SUM_CURVED, SUM_SMOOTHING_GAP = range(5)
 SUMS = 5
 
 
@@ -50,7 +50,7 @@ class _At(NamedTuple):
     center: Floats
     theta: Floats
     intercept: float
-    loss: Loss
+    loss: LossShape
     plain: int  # the leading rows whose derivative is just their residual
     ahead: int
     slopes: bool  # whether the gradient is wanted, or only the sums
@@ -70,17 +70,17 @@ def _no_sums(like: Floats) -> Any:
 @inline
 def _derive(products: Vector, k: int, count: int, at: _At, scratch: Scratch, sums: Any) -> Any:
     """The weighted derivatives of a vector of rows from k on, and the sums with those rows."""
-    u_sum, uz, uu, curved, unmatched = sums
+    u_sum, uz, uu, curved, gap = sums
     # The target goes from the intercept first: both may be huge beside their difference.
     r, loss = products + (at.intercept - load(scratch.targets, k)), at.loss
     if k < at.plain:
-        return r, (u_sum + r, uz + r * r, uu, curved, unmatched)
+        return r, (u_sum + r, uz + r * r, uu, curved, gap)
     weight = load_first(scratch.weights, k, count - k)
     z, u = derive(r, loss)
     wu = weight * u
     curved += weight * (equals(u, z * loss.slope) - equals(z, 0.0) * (1.0 * (loss.dead > 0.0)))
-    unmatched += weight * at_least(z * (loss.low - u), z * (loss.high - u))
-    return wu, (u_sum + wu, uz + wu * z, uu + wu * u, curved, unmatched)
+    gap += weight * at_least(z * (loss.low - u), z * (loss.high - u))
+    return wu, (u_sum + wu, uz + wu * z, uu + wu * u, curved, gap)
 
 
 @inline
@@ -185,16 +185,16 @@ def add_gradient(
             gather_weights(data.weights, span, scratch.weights)
         for t in range(len(thetas)):
             gather(data.y, min(t, data.y.width - 1), span, scratch.targets)
-            loss, total = Loss(*read(losses, 4 * t, 4)), out[t][X.width :]
+            loss, total = LossShape(*read(losses, 4 * t, 4)), out[t][X.width :]
             plain = span.count - span.count % LANES if is_squared(loss) and not weighted else 0
             at = _At(left, thetas[t], thetas[t, X.width], loss, plain, ahead, slopes)
-            u, uz, uu, curved, unmatched = _add_tile(X, span, at, scratch, out[t])
+            u, uz, uu, curved, gap = _add_tile(X, span, at, scratch, out[t])
             add_totals(total, SUM_U, u)
             add_totals(total, SUM_UZ, uz)
             add_totals(total, SUM_UU, uz if is_squared(loss) else uu)
             if not is_squared(loss):
                 add_totals(total, SUM_CURVED, curved)
-                add_totals(total, SUM_UNMATCHED, unmatched)
+                add_totals(total, SUM_SMOOTHING_GAP, gap)
 
 
 @kernel

@@ -1,49 +1,19 @@
 """Weighted sums of products of the columns [x - center, y - center, 1], in one read of the rows."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from fastgd.kernels.layouts import Columns, Data, Dense, Narrow, Scratch, Span, Sparse, Staged
-from fastgd.kernels.losses import Loss, curvature
 from fastgd.kernels.machine.arrays import Array, Floats, Indices
 from fastgd.kernels.machine.jit import generic, inline, kernel
 from fastgd.kernels.machine.lanes import add_totals, outer
 from fastgd.kernels.machine.memory import itemsize
 from fastgd.kernels.machine.simd import AVX512, LANES, load, prefetch, steps, store, zeros
 from fastgd.kernels.rows import entries, entry, gather, gather_weights, row_at
-from fastgd.kernels.sums.products import fetch, multiply
+from fastgd.kernels.sums.products import fetch
 
 _ACROSS = 4 if AVX512 else 2  # 4 x _ACROSS running sums take half of the vector registers
 _SUMS = 4 * _ACROSS
 _PANEL = 128  # columns of a tile that stay in the second-level cache
-
-
-class Curvature(NamedTuple):
-    """Asks that each row be weighted by the second derivative of its loss at ``theta``."""
-
-    theta: Floats
-    target: int
-    loss: Loss
-    damping: float
-
-
-@generic
-def _bend(at: Curvature | None, data: Data, span: Span, center: Floats, scratch: Scratch) -> None:
-    """Multiply the span's weights by their curvature, if it is asked for."""
-
-
-_bend.register(type(None))(lambda at, data, span, center, scratch: None)
-
-
-@_bend.register(Curvature)
-def _bend_by_loss(at: Curvature, data: Data, span: Span, center: Floats, scratch: Scratch) -> None:
-    multiply(data.X, span, center, at.theta, 0, scratch)
-    gather(data.y, at.target, span, scratch.targets)
-    intercept = at.theta[data.X.width]
-    for k in range(span.count):
-        r = scratch.residuals[k] + (intercept - scratch.targets[k])
-        scratch.weights[k] *= curvature(r, at.loss, at.damping)
 
 
 @generic
@@ -196,7 +166,6 @@ def _add_sparse(
 def moments(
     data: Data,
     origin: Floats,
-    at: Curvature | None,
     order: Indices,
     start: int,
     stop: int,
@@ -209,7 +178,6 @@ def moments(
     """
     for first in range(start, stop, scratch.rows):
         span = Span(order, first, min(scratch.rows, stop - first))
-        left = fetch(data.X, span, origin, scratch)[1]
+        fetch(data.X, span, origin, scratch)
         gather_weights(data.weights, span, scratch.weights)
-        _bend(at, data, span, left, scratch)
         _add_tile(data.X, data, span, origin[data.X.width :], scratch, out)

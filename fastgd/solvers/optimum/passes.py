@@ -1,75 +1,101 @@
 """Counts a fit's passes over its source, records their history and shares them between targets."""
 
+import itertools
+import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from fastgd.data.moments import Moments
 from fastgd.data.source import Source
 from fastgd.kernels.machine.arrays import Floats
-from fastgd.solvers.objective import Objective, Point
-from fastgd.solvers.optimum.track import Evaluating, Track
+from fastgd.solvers.optimum.problem import StopReason
+from fastgd.solvers.optimum.target import Evaluating, Request, Target
 
 
 class Halt(Exception):
-    """The fit must end where it is. The argument is the reason."""
+    """The fit must end where it is."""
+
+    def __init__(self, reason: StopReason) -> None:
+        self.reason: StopReason = reason
 
 
 class Passes:
-    """The source, with a budget. ``observe`` follows each pass, and may return True to stop."""
+    """A budget of passes. ``observe`` is told the value after each, and may return True to stop."""
 
-    def __init__(
-        self, source: Source, objective: Objective, max_iter: int, observe: Callable[[], bool]
-    ) -> None:
-        self.source, self.objective = source, objective
-        self.max_iter, self.observe = max_iter, observe
-        self.center: Floats = np.empty(0)
-        self.weight = 0.0
-        self.tracks: list[Track] = []
-        self.history: list[float] = []
-        self._open = False
+    def __init__(self, max_iter: int, observe: Callable[[float], bool]) -> None:
+        self.max_iter = max_iter
+        self.targets: list[Target] = []
+        self._observe = observe
+        self._values: list[float] = []
+        self._is_open = False
+
+    @property
+    def count(self) -> int:
+        """The passes that have been begun."""
+        return len(self._values) + self._is_open
 
     @property
     def value(self) -> float:
-        """The objective as it stands, averaged over the targets."""
-        return sum(track.value for track in self.tracks) / len(self.tracks)
+        """The objective as it stands, averaged over the targets. NaN if it is not known."""
+        values = [target.estimate.value for target in self.targets]
+        return sum(values) / len(values) if values else math.nan
 
-    def close_pass(self) -> bool:
-        """Record what the last pass led to, once that is known. Return whether to stop."""
-        if not self._open or not self.tracks:
-            return False
-        self._open = False
-        self.history.append(self.value)
-        return self.observe()
+    @property
+    def history(self) -> Floats:
+        """The value after each pass. Where it was not known, the next that is stands in for it."""
+        backwards = itertools.accumulate(
+            reversed(self._values), lambda later, value: later if math.isnan(value) else value
+        )
+        return np.array(list(backwards)[::-1])
 
-    def _begin(self) -> None:
-        if self.close_pass():
+    def begin(self) -> None:
+        """Count a pass that is about to be made, or raise ``Halt``."""
+        if self.close():
             raise Halt("callback")
-        if len(self.history) >= self.max_iter:
+        # The last pass is kept for ``measure``, if there would be no value to report without it.
+        reserved = bool(self.targets) and math.isnan(self.value) and self.count > 0
+        if self.count + reserved >= self.max_iter:
             raise Halt("max_iter")
-        self._open = True
+        self._is_open = True
 
-    def moments(self, **options: Any) -> Moments:
-        """One pass for ``Source.moments``."""
-        self._begin()
-        return self.source.moments(**options)
+    def close(self) -> bool:
+        """Record what the last pass led to, now that it is known. Return whether to stop."""
+        if not self._is_open:
+            return False
+        self._is_open = False
+        self._values.append(self.value)
+        return bool(self.targets) and self._observe(self.value)
 
-    def run(self, descents: list[Evaluating[bool]]) -> bool:
-        """Run a descent for each track, sharing passes. Return whether all converged."""
-        running, asked, converged = dict(enumerate(descents)), {}, True
-        points: dict[int, Point] = {}
+    def measure(self, source: Source) -> None:
+        """Spend a pass that is left on the value of estimates that have none."""
+        if self.count >= self.max_iter or not math.isnan(self.value):
+            return
+        self.close()
+        self._is_open = True
+        requests = [Request(target.estimate.theta, target.shape) for target in self.targets]
+        for target, request, means in zip(
+            self.targets, requests, self._means(source, requests), strict=True
+        ):
+            target.accept(target.point_from(request, means), target.estimate.gap)
+
+    def _means(self, source: Source, requests: list[Request]) -> Floats:
+        coordinates = self.targets[0].coordinates
+        thetas, shapes = zip(*requests, strict=True)
+        sums = source.gradient(coordinates.center, np.array(thetas), list(shapes))
+        return sums / coordinates.weight
+
+    def run(self, source: Source, descents: list[Evaluating[None]]) -> None:
+        """Run a descent for each target to its end. One pass answers a request from each."""
+        requests = [Request(target.estimate.theta, target.shape) for target in self.targets]
+        running = dict(enumerate(descents))
+        answers: Floats | list[None] = [None] * len(descents)
         while True:
             for k, descent in list(running.items()):
                 try:
-                    asked[k] = descent.send(points.get(k))  # type: ignore[arg-type]
-                except StopIteration as end:
-                    converged &= bool(end.value)
+                    requests[k] = descent.send(answers[k])  # type: ignore[arg-type]
+                except StopIteration:
                     del running[k]
             if not running:
-                return converged
-            self._begin()
-            thetas = [asked.get(k, track.theta) for k, track in enumerate(self.tracks)]
-            losses = [track.loss for track in self.tracks]
-            means = self.source.gradient(self.center, np.array(thetas), losses) / self.weight
-            points = {k: self.objective.from_sums(thetas[k], losses[k], means[k]) for k in running}
+                return
+            self.begin()
+            answers = self._means(source, requests)

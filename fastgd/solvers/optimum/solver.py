@@ -1,242 +1,334 @@
-"""The full-batch solver: start from least squares, and climb to better preconditioners as needed.
+"""The full-batch solver: ``solve(problem, start)`` gives a ``FitResult``.
 
-The ladder runs from a diagonal or a sample's moments, to the moments of all the rows, to the
-moments of the columns after whitening, which tell apart columns that agree to ten digits.
+1. Take moments, by the cheapest ``strategy``. They fix the ``Coordinates`` and the ``Ladder``.
+2. Solve least squares on those moments. For the squared error that is often the whole fit.
+3. Otherwise run a ``TargetFit`` for each target, with all of them sharing passes.
 """
 
-import itertools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from fastgd.data.gpu.device import DeviceTable
 from fastgd.data.memory.table import Table
 from fastgd.data.moments import Moments
-from fastgd.data.source import Source, View
-from fastgd.kernels.machine.arrays import Floats, Indices
+from fastgd.kernels.losses import SQUARED
+from fastgd.kernels.machine.arrays import EPS32, Floats, Indices
 from fastgd.solvers.model import Model
-from fastgd.solvers.objective import Objective, Point
-from fastgd.solvers.optimum import direct, strategy
-from fastgd.solvers.optimum.accelerated import descend
-from fastgd.solvers.optimum.metrics import Metric
+from fastgd.solvers.optimum import direct, row_space, stopping, strategy
+from fastgd.solvers.optimum.coordinates import Coordinates
+from fastgd.solvers.optimum.ladder import MATRIX, Ladder
 from fastgd.solvers.optimum.passes import Halt, Passes
-from fastgd.solvers.optimum.polish import polished
-from fastgd.solvers.optimum.robust import RobustFit
-from fastgd.solvers.optimum.track import Evaluating, Track
-from fastgd.solvers.optimum.working_set import WorkingSet
+from fastgd.solvers.optimum.point import Point
+from fastgd.solvers.optimum.preconditioners.base import Preconditioner
+from fastgd.solvers.optimum.preconditioners.cholesky import Cholesky
+from fastgd.solvers.optimum.preconditioners.diagonal import Diagonal
+from fastgd.solvers.optimum.preconditioners.hessian import Hessian
+from fastgd.solvers.optimum.problem import FitResult, Obstacle, Problem, Start, StopReason
+from fastgd.solvers.optimum.refinement import refined_powers
+from fastgd.solvers.optimum.target import Estimate, Evaluating, Target
+from fastgd.solvers.optimum.target_fit import TargetFit
+
+# It is told the objective after each pass, and given a function for the result so far.
+Observer = Callable[[float, Callable[[], FitResult]], bool]
+_SAME_ROWS = 1e-12  # the relative difference in gradient and value that other rows would exceed
+_AMPLE_PASSES = 1000  # a fit that runs out of this many is held back by something else
 
 
-@dataclass(frozen=True)
-class Start:
-    """What an earlier fit left, for this one to begin from."""
+def solve(
+    problem: Problem, start: Start | None = None, observe: Observer | None = None
+) -> FitResult:
+    """Minimise the objective. ``observe`` may return True to stop."""
+    fit = _Fit(problem, observe)
+    try:
+        if not (start and fit.recall(start)):
+            fit.survey(start)
+            fit.descend(start)
+    except Halt as halt:
+        if halt.reason == "max_iter":
+            fit.passes.measure(fit.ladder.hessian.source)
+        return fit.finish(halt.reason)
+    return fit.finish(None)
 
-    model: Model
-    epsilons: Sequence[float | None] = ()
-    moments: Moments | None = None
-    fixed: bool = False  # whether the epsilons are to be kept, even if they are automatic
+
+def solve_moments(problem: Problem, moments: Moments, start: Start | None = None) -> FitResult:
+    """Minimise the squared error from the moments of the rows, without reading the source."""
+    fit = _Fit(problem._replace(max_iter=1), None)
+    fit.passes.begin()
+    fit.adopt(moments, start, strategy.Strategy("moments", 0.0))
+    fit.solve_directly()
+    return fit.finish(None)
 
 
-class Solver:
-    """One fit. ``observe`` is given the solver after each pass, and may return True to stop."""
+def collinear_terms(moments: Moments) -> Indices:
+    """The terms that a covariance matrix shows to be combinations of each other and a constant."""
+    coordinates = Coordinates(moments, True, moments.weight, moments.n_rows, is_sparse=False)
+    hessian = Hessian(None, coordinates, moments.weight, can_read=False)  # type: ignore[arg-type]
+    return Cholesky(hessian, moments).completed.collinear
 
-    def __init__(
-        self,
-        source: Source,
-        objective: Objective,
-        tol: float,
-        max_iter: int,
-        observe: Callable[["Solver"], bool] = lambda solver: False,
-        *,
-        reused: bool = False,
-    ) -> None:
-        self.objective, self.tol = objective, tol
-        self.passes = Passes(source, objective, max_iter, lambda: observe(self))
-        self.plan = strategy.choose(source, objective, tol, reused and objective.quadratic)
-        self.reason = "converged"
-        self.metric: Metric  # of least squares, the best so far
-        self.survey: Moments  # of the terms themselves, perhaps from a sample
-        self.complete: Moments | None = None  # the whole matrix, of all the rows
 
-    @property
-    def tracks(self) -> list[Track]:
-        """Each target's progress."""
-        return self.passes.tracks
+class _Fit:
+    """The state that the targets of one fit share."""
 
-    @property
-    def model(self) -> Model:
-        """The best model so far."""
-        thetas = np.array([track.theta for track in self.tracks])
-        return Model(self.survey.basis, self.passes.center, thetas)
+    ladder: Ladder
 
-    @property
-    def n_rows(self) -> int:
-        """The rows that were fitted."""
-        return self.survey.n_rows if self.metric.share == 1.0 else self.passes.source.n_rows or 0
-
-    @property
-    def history(self) -> Floats:
-        """The mean objective after each pass. Passes before its first evaluation repeat that."""
-        values = self.passes.history
-        known = list(itertools.dropwhile(math.isnan, values)) or values[-1:]
-        return np.array(known[:1] * (len(values) - len(known)) + known)
-
-    def degenerate(self) -> tuple[Indices, Indices | None]:
-        """The constant terms, and the collinear ones if the fit had to find them."""
-        (constant,) = (self.survey.variance[: self.survey.width] == 0).nonzero()
-        plain = self.metric.view is None and not self.objective.penalized
-        factored = plain and "factor" in vars(self.metric)
-        return constant, self.metric.factor.collinear if factored else None
-
-    def powers(self) -> Floats:
-        """The model's plain coefficients, as exact as they can be made."""
-        source, objective = self.passes.source, self.objective
-        exact = objective.quadratic and not objective.l1 and self.reason == "converged"
-        if exact and self.complete is not None and isinstance(source, Table):
-            return polished(source, self.model, self.metric)
-        return self.model.powers()
-
-    def solve(self, start: Start | None = None) -> None:
-        """Descend to the optimum, or until ``reason`` says why not."""
-        try:
-            if not (self._recall(start) or self._solve(start)):
-                self.reason = "stalled"
-        except Halt as halt:
-            self.reason = str(halt)
-        self.passes.close_pass()
-
-    def solve_from(self, moments: Moments, start: Start | None) -> None:
-        """Solve for the squared error from moments alone, without reading the source."""
-        self._adopt(moments, start)
-        self.reason = "converged" if self._solve_moments(final=True) else "stalled"
-        self.passes.history.append(self.passes.value)
-
-    def _adopt(self, moments: Moments, start: Start | None, share: float = 1.0) -> None:
-        """Take up first moments: they fix the basis, the centre and the first metric."""
-        passes, d, free = self.passes, moments.width, self.objective.fit_intercept
-        passes.source, passes.weight = passes.source.in_basis(moments.basis), moments.weight / share
-        if not moments.weight:
-            raise ValueError("sample_weight is zero for every row, so there is nothing to fit.")
-        mean = moments.mean if free else np.zeros_like(moments.origin)
-        passes.center, self.survey = mean[:d], moments
-        self._use(moments, share)
-        spread, thetas = np.empty(d + 1), np.zeros((len(mean) - d, d + 1))
-        spread[:d], spread[d] = np.sqrt(moments.variance[:d] + self.metric.mean**2), 1.0
-        thetas[:, d] = mean[d:]
-        if start is not None:
-            thetas = start.model.moved(moments.basis, passes.center).thetas * (spread > 0)
-            thetas[:, d] *= free
-        passes.tracks = [Track(k, thetas[k], spread) for k in range(len(thetas))]
-        for track, epsilon in zip(passes.tracks, start.epsilons if start else [], strict=False):
-            track.epsilon = epsilon
-
-    def _use(self, moments: Moments, share: float = 1.0) -> None:
-        self.metric = Metric(moments, self.passes.center, self.objective, share=share)
-        if share == 1.0 and moments.covariance.ndim == 2:
-            self.complete = self.survey = moments
-
-    def _recall(self, start: Start | None) -> bool:
-        """Solve on the last fit's moments, and check with one pass that the rows are the same."""
-        source, moments, objective = self.passes.source, start and start.moments, self.objective
-        if not (moments and objective.quadratic and isinstance(source, Table)):
-            return False
-        if (source.n_rows, source.weight) != (moments.n_rows, moments.weight):
-            return False
-        self._adopt(moments, start)
-
-        def check(track: Track, expected: Point) -> Evaluating[bool]:
-            met = yield track.theta
-            apart = np.abs(met.gradient - expected.gradient) / np.maximum(track.spread, 1e-300)
-            size = np.sqrt(moments.variance[moments.width + track.target])
-            return apart.max() <= 1e-12 * size and abs(met.pull - expected.pull) <= 1e-12 * size**2
-
-        if self.passes.max_iter > 1 and self._solve_moments(final=False):
-            points = objective.from_moments(self.model.thetas, moments, self.passes.center)
-            if self.passes.run(list(map(check, self.tracks, points))):
-                return True
-        self.passes.source, self.complete = source, None
-        return False
-
-    def _solve(self, start: Start | None) -> bool:
-        passes, plan, source = self.passes, self.plan, self.passes.source
-        if plan.start == "sample":
-            self._sample(start)
-        else:
-            self._adopt(passes.moments(diagonal=plan.start != "moments"), start)
-        if not self.objective.quadratic:
-            return self._solve_robustly(start)
-        if plan.start == "moments":
-            final = not source.repeatable or passes.max_iter == 1
-            if (solved := self._solve_moments(final)) or final:
-                return solved
-        elif plan.start == "rows" and isinstance(passes.source, Table):
-            direct.from_rows(self.tracks, passes.source, self.metric)
-        elif plan.start == "sample" and start is None:
-            self._solve_moments(final=False)
-        if self.metric.diagonal and self.objective.l1:
-            return passes.run(
-                [WorkingSet(passes, t, self.metric).run(self.tol) for t in self.tracks]
-            )
-        if self.complete is None:
-            # Persist for as long as the whole matrix would have taken, which at worst doubles that.
-            if self._descend(plan.sample_passes + plan.moment_passes):
-                return True
-            if plan.moment_passes == np.inf:
-                return False
-            self._use(passes.moments())
-        return self._descend(20) or (not self.objective.l1 and self._whiten() and self._descend(20))
-
-    def _descend(self, patience: float) -> bool:
-        for track in self.tracks:
-            track.memory.clear()
-            track.reach = 1.0
-        return self.passes.run(
-            [descend(t, self.metric, self.tol, patience=patience) for t in self.tracks]
+    def __init__(self, problem: Problem, observe: Observer | None) -> None:
+        self.problem = problem
+        self.passes = Passes(
+            problem.max_iter,
+            lambda value: bool(observe and observe(value, lambda: self._result("callback"))),
         )
 
-    def _sample(self, start: Start | None) -> None:
-        table = self.passes.source
-        assert isinstance(table, Table | DeviceTable)
-        for rough in (True, False):
-            moments, share = table.sample(self.plan.sample_rows, rough)
-            # A share just short of 1 keeps float32 moments from ever being taken as exact.
-            self._adopt(moments, start, share * (1 - 1e-15 * rough))
-            self.passes.weight, factor = table.weight, self.metric.factor
-            if factor.smallest > 3e-5 and not factor.null.size:
-                return
+    @property
+    def targets(self) -> list[Target]:
+        """Each target's part of the fit."""
+        return self.passes.targets
 
-    def _whiten(self) -> bool:
-        factor, passes = self.metric.factor, self.passes
-        view = View(passes.center, combinations=factor.whitening())
-        assert view.combinations is not None
-        least = (1e-7 * self.metric.magnitudes @ np.abs(view.combinations)) ** 2
-        least[: len(factor.lower)] = 0.0
-        moments = passes.moments(view=view)
-        self.metric = Metric(moments, passes.center, self.objective, view=view, least=least)
+    def survey(self, start: Start | None) -> None:
+        """Take the first moments."""
+        source, objective, tol, _, wants_moments = self.problem
+        plan = strategy.choose(
+            source, objective, tol, wants_moments and objective.loss.is_quadratic
+        )
+        if plan.start == "sample" and self._survey_sample(start, plan):
+            return
+        plan = plan._replace(start="moments") if plan.start == "sample" else plan
+        self.passes.begin()
+        self.adopt(source.moments(diagonal=plan.start != "moments"), start, plan)
+
+    def _survey_sample(self, start: Start | None, plan: strategy.Strategy) -> bool:
+        """Take a sample's moments. Return False if a term varies only outside the sample."""
+        rows = self.problem.source.resident
+        assert rows is not None
+        sample = rows.spread(plan.sample_rows)
+        rough = sample.rough_moments()
+        moments = overall = rough or sample.moments()
+        if moments.constant.any():
+            self.passes.begin()
+            overall = rows.moments(diagonal=True)
+            if (moments.constant != overall.constant).any():
+                return False
+        coordinates = self._coordinates(overall, rows.weight, rows.n_rows)
+        hessian = self._hessian(coordinates)
+        first = replace(hessian.on_sample(sample), divisor=sample.weight)
+        first = replace(first, share=sample.weight / rows.weight)
+        if rough is not None:
+            trial = Cholesky(replace(first, precision=EPS32), rough)
+            if not trial.factor.dropped.size:
+                self._begin(hessian, trial, start, plan)
+                return True
+            moments = sample.moments()
+        self._begin(hessian, Cholesky(first, moments), start, plan)
         return True
 
-    def _solve_moments(self, final: bool) -> bool:
-        return direct.from_moments(self.tracks, self.metric, self.tol, final)
+    def _coordinates(self, moments: Moments, weight: float, n_rows: int) -> Coordinates:
+        source, objective = self.problem[:2]
+        is_sparse = source.row_entries < source.width
+        return Coordinates(moments, objective.fit_intercept, weight, n_rows, is_sparse)
 
-    def _solve_robustly(self, start: Start | None) -> bool:
-        passes, objective = self.passes, self.objective
-        if not self.metric.diagonal:
-            # Least squares shows whether the columns need whitening, and is the best start unless
-            # there is one already, or a penalty, whose units are those of its own loss.
-            plain = replace(self.metric, objective=Objective(fit_intercept=objective.fit_intercept))
-            usable = start is None and not objective.penalized
-            trials = self.tracks if usable else [replace(track) for track in self.tracks]
-            sound = direct.from_moments(trials, plain, self.tol, True)
-            self.metric = plain
-            if not sound and self.complete and not objective.l1:
-                self._whiten()
-            if objective.penalized or self.metric.view is not None:
-                self.metric = replace(self.metric, objective=objective)
-        for track in self.tracks:
-            track.value, track.gap = np.nan, np.inf
-        costs = self.plan.moment_passes if passes.source.n_rows else 2  # a stream's cost is reading
-        period = max(1, round(min(costs, passes.max_iter)))
-        fits = [RobustFit(passes, track, self.metric, period, self.tol) for track in self.tracks]
-        warm, fixed = start is not None, start is not None and start.fixed
-        return passes.run([fit.run(warm, fixed) for fit in fits])
+    def _hessian(self, coordinates: Coordinates) -> Hessian:
+        """The Hessian of least squares on all the rows."""
+        source, objective, _, max_iter, _ = self.problem
+        return Hessian(
+            source.in_basis(coordinates.moments.basis),
+            coordinates,
+            divisor=coordinates.weight,
+            ridge=objective.penalty.l2,
+            before_pass=self.passes.begin,
+            can_read=source.repeatable and max_iter > 1,
+        )
+
+    def adopt(self, moments: Moments, start: Start | None, plan: strategy.Strategy) -> None:
+        """Begin from these moments of all the rows."""
+        if not moments.weight:
+            raise ValueError("sample_weight is zero for every row, so there is nothing to fit.")
+        hessian = self._hessian(self._coordinates(moments, moments.weight, moments.n_rows))
+        kind = Cholesky if plan.start == "moments" else Diagonal
+        self._begin(hessian, kind(hessian, moments), start, plan)
+
+    def _begin(
+        self, hessian: Hessian, first: Preconditioner, start: Start | None, plan: strategy.Strategy
+    ) -> None:
+        """Set up the ladder, and the targets at the earlier model or at their means."""
+        objective, coordinates = self.problem.objective, hessian.coordinates
+        moments = coordinates.moments
+        if start is None:
+            thetas = np.zeros((len(moments.origin) - moments.width, moments.width + 1))
+            thetas[:, -1] = moments.mean[moments.width :] * objective.fit_intercept
+        else:
+            thetas = start.model.moved(moments.basis, coordinates.center).thetas * coordinates.free
+        self.ladder = Ladder(hessian, first, objective.penalty, plan)
+        self.passes.targets = [
+            Target(k, objective, coordinates, self.problem.tol, theta)
+            for k, theta in enumerate(thetas)
+        ]
+
+    def recall(self, start: Start) -> bool:
+        """Solve on the last fit's moments, and check with one pass that the rows are the same."""
+        source, objective, tol, max_iter, _ = self.problem
+        rows, moments = source.resident, start.moments
+        if moments is None or rows is None or not objective.loss.is_quadratic or max_iter == 1:
+            return False
+        if (rows.n_rows, rows.weight) != (moments.n_rows, moments.weight):
+            return False
+        self.adopt(moments, start, strategy.Strategy("moments", 0.0))
+        expected = self.solve_directly()
+        if not self._is_finished(expected):
+            return False
+        matches = []
+
+        def check(target: Target, expected: Point) -> Evaluating[None]:
+            met = yield from target.evaluate(expected.theta, SQUARED)
+            size = math.sqrt(moments.variance[moments.width + target.index])
+            limits = _SAME_ROWS * size * target.coordinates.spread
+            same_gradient = (np.abs(met.gradient - expected.gradient) <= limits).all()
+            matches.append(
+                same_gradient and abs(met.value - expected.value) <= _SAME_ROWS * size**2
+            )
+            if not matches[-1]:
+                target.accept(met)
+
+        self.passes.run(self.ladder.hessian.source, list(map(check, self.targets, expected)))
+        return all(matches)
+
+    def _is_finished(self, points: list[Point]) -> bool:
+        """Whether the solution from the moments needs no look at the rows."""
+        pairs = zip(self.targets, points, strict=True)
+        return all(target.has_converged and not point.is_in_doubt for target, point in pairs)
+
+    def solve_directly(self) -> list[Point]:
+        """Move to the least-squares solution on the first rung's matrix, and bound its gap."""
+        objective, hessian = self.problem.objective, self.ladder.hessian
+        coordinates, first = hessian.coordinates, self.ladder.first
+        assert isinstance(first, Cholesky)
+        if objective.penalty.is_smooth and first.factor.dropped.size and hessian.can_read:
+            self._move_to(direct.minimize_moments(self.targets, first))  # in case passes run out
+        matrix = first.completed if objective.penalty.is_smooth else first
+        points = direct.minimize_moments(self.targets, matrix)
+        self._move_to(points)
+        if not objective.loss.is_quadratic or first.hessian is not hessian:
+            return points
+        for target, point in zip(self.targets, points, strict=True):
+            if not hessian.can_read:
+                target.tolerance.least_rounding = math.sqrt(point.value_error)
+            elif point.is_in_doubt:
+                continue
+            gap = stopping.decrement_bound(point, point.value, objective.penalty, matrix)[0]
+            target.accept(point, gap)
+            if not target.has_converged:
+                target.accept(
+                    point,
+                    min(gap, stopping.bound_without_matrix(point, objective.penalty, coordinates)),
+                )
+        return points
+
+    def _move_to(self, points: list[Point]) -> None:
+        is_known = self.problem.objective.loss.is_quadratic and self.ladder.plan.start == "moments"
+        for target, point in zip(self.targets, points, strict=True):
+            target.estimate = Estimate(point.theta, point.value if is_known else math.nan)
+
+    def descend(self, start: Start | None) -> None:
+        """Start each target as well as the first moments allow, and fit it."""
+        ladder, loss = self.ladder, self.problem.objective.loss
+        residual_sizes: list[float | None] = [None] * len(self.targets)
+        is_exact = loss.is_quadratic and ladder.plan.start == "moments"
+        if ladder.plan.start == "rows" and (start is None or loss.is_quadratic):
+            thetas = row_space.dual_solutions(ladder.hessian, ladder.first.moments)
+            for target, theta in zip(self.targets, thetas, strict=True):
+                target.estimate = Estimate(theta)
+        elif isinstance(ladder.first, Cholesky) and (start is None or is_exact):
+            points = self.solve_directly()
+            if is_exact and (self._is_finished(points) or not ladder.hessian.can_read):
+                return
+            residual_sizes = [point.derivative_size for point in points]
+
+        fits = [TargetFit(target, ladder, self.passes) for target in self.targets]
+        if loss.is_quadratic:
+            descents = [fit.least_squares() for fit in fits]
+        else:
+            epsilons = start.epsilons if start else [None] * len(fits)
+            keeps = bool(start and start.keeps_epsilons)
+            descents = [
+                fit.robust(size, epsilon, keeps)
+                for fit, size, epsilon in zip(fits, residual_sizes, epsilons, strict=True)
+            ]
+        self.passes.run(ladder.hessian.source, descents)
+        self._check_null_space()
+
+    def _check_null_space(self) -> None:
+        """Withdraw a proof that rests on plain powers being dependent, if standardised ones are not.
+
+        Powers of a column far from zero can differ by less than their own rounding.
+        """
+        hessian = self.ladder.hessian
+        moments, matrix = hessian.coordinates.moments, self.ladder.factored
+        if moments.basis is None or moments.basis.movable or matrix is None or not len(matrix.null):
+            return
+        basis = moments.standardizing(replace(moments.basis, movable=True))
+        source = hessian.source.in_basis(basis)
+        self.passes.begin()
+        standardized = source.moments()
+        coordinates = replace(hessian.coordinates, moments=standardized, fit_intercept=True)
+        other = replace(hessian, source=source, coordinates=coordinates, ridge=0.0)
+        nullity = len(MATRIX.construct(other, standardized).null) + np.count_nonzero(
+            ~coordinates.free
+        )
+        if len(matrix.null) > nullity:
+            for target in self.targets:
+                target.estimate = Estimate(target.estimate.theta, target.estimate.value)
+
+    def finish(self, reason: StopReason | None) -> FitResult:
+        """The result of a fit that has ended, by itself or for this reason."""
+        self.passes.close()
+        if reason is None:
+            has_converged = all(target.has_converged for target in self.targets)
+            reason = "converged" if has_converged else "stalled"
+        return self._result(reason)
+
+    def _obstacle(self, reason: StopReason) -> Obstacle | None:
+        ladder, (_, objective, _, max_iter, _) = self.ladder, self.problem
+        if reason in ("converged", "callback"):
+            return None
+        if reason == "stalled" and not ladder.hessian.can_read:
+            return "one_pass"
+        if reason == "max_iter" and max_iter < _AMPLE_PASSES:
+            return "passes"
+        if not ladder.has_matrix:
+            return "width"
+        is_linear_algebra = objective.loss.is_quadratic and objective.penalty.is_smooth
+        return "rounding" if is_linear_algebra or ladder.has_interior_point else "memory"
+
+    def _powers(self, model: Model, reason: StopReason) -> Floats:
+        """The model's plain coefficients, as exact as they can be made."""
+        objective, hessian, matrix = (
+            self.problem.objective,
+            self.ladder.hessian,
+            self.ladder.factored,
+        )
+        is_exact = objective.loss.is_quadratic and reason == "converged" and hessian.can_read
+        if is_exact and matrix and matrix.hessian is hessian and isinstance(hessian.source, Table):
+            return refined_powers(hessian.source, model, matrix)
+        return model.powers()
+
+    def _result(self, reason: StopReason) -> FitResult:
+        ladder, objective = self.ladder, self.problem.objective
+        coordinates = ladder.hessian.coordinates
+        thetas, values, gaps = zip(*(target.estimate for target in self.targets), strict=True)
+        model = Model(coordinates.moments.basis, coordinates.center, np.array(thetas))
+        matrix = None if objective.penalty else ladder.factored
+        return FitResult(
+            model=model,
+            powers=self._powers(model, reason),
+            values=list(values),
+            gaps=[gap.size for gap in gaps],
+            is_proved=all(gap.is_proved for gap in gaps),
+            epsilons=[None if math.isnan(t.epsilon) else t.epsilon for t in self.targets],
+            history=self.passes.history,
+            reason=reason,
+            obstacle=self._obstacle(reason),
+            n_rows=coordinates.n_rows,
+            moments=ladder.moments,
+            constant=coordinates.moments.constant.nonzero()[0],
+            collinear=None if matrix is None else matrix.collinear,
+        )

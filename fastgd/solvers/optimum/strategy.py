@@ -5,11 +5,20 @@ from typing import Literal, NamedTuple
 
 from fastgd.data.memory.table import Table
 from fastgd.data.moments import MAX_MOMENT_WIDTH
-from fastgd.data.source import Source, is_mostly_empty
+from fastgd.data.source import Chunk, Source, is_mostly_empty
 from fastgd.solvers.objective import Objective
 from fastgd.solvers.rates import standardizing
 
 _CALL = 2**19  # the Python around one pass
+_UNKNOWN_ROWS = 10**6  # what a stream is taken to hold
+_FACTOR_RATE = 40  # a factorisation costs d ** 3 over this
+_SPARSE_PASSES = 15  # about the fewest that a diagonal takes on sparse rows
+_SPARSE_L1_PASSES = 100  # and what it commonly takes with an L1 penalty
+_SMALL_WIDTH = 128  # up to here a matrix is cheap, however few the rows
+_SMALL_L1_WIDTH = 256  # likewise, where the other choice is a series of working sets
+_SAMPLE_GAIN = 0.85  # a sample must cost under this share of the whole matrix, being less sure
+_ROWS_PER_TERM = 4  # the fewest in a sample, which leave its eigenvalues within a factor of 9
+_UNEVEN = 12  # times the mean squared length of a row, which no row of normal values reaches
 
 
 class Strategy(NamedTuple):
@@ -21,48 +30,62 @@ class Strategy(NamedTuple):
     sample_passes: int = 0
 
 
+def pass_cost(source: Source, n_rows: int) -> float:
+    """The cost of one gradient pass."""
+    costs = source.costs
+    return n_rows * costs.read * source.n_targets + costs.host * (100 * source.width + _CALL)
+
+
+def matrix_cost(source: Source, n_rows: int) -> float:
+    """The cost of the covariance matrix and its factorisation."""
+    d, costs = source.width, source.costs
+    if d > MAX_MOMENT_WIDTH:
+        return math.inf
+    return n_rows * costs.products + costs.host * (d**3 / _FACTOR_RATE + 50 * d * d + _CALL)
+
+
 def choose(source: Source, objective: Objective, tol: float, reused: bool = False) -> Strategy:
     """The cheapest start for this shape. Moments that will be ``reused`` are worth their cost."""
-    d, m, costs = source.width, source.n_rows, source.costs
-    if d > MAX_MOMENT_WIDTH:
-        ratio = one_pass = math.inf
-    else:
-        one_pass = (m or 10**6) * costs.read * source.n_targets + costs.host * (100 * d + _CALL)
-        factoring = costs.host * (d**3 / 40 + 50 * d * d + _CALL)
-        ratio = ((m or 10**6) * costs.products + factoring) / one_pass
-    if m is None:  # the rows are not in memory, so passes are what count
+    d, rows, penalty = source.width, source.resident, objective.penalty
+    m = _UNKNOWN_ROWS if rows is None else rows.n_rows
+    ratio = matrix_cost(source, m) / pass_cost(source, m)
+    if rows is None:  # passes are what count
         return Strategy("moments" if d <= MAX_MOMENT_WIDTH else "diagonal", ratio)
     if is_mostly_empty(source):
-        # Ridge can try a diagonal first: it bounds its own gap, and can fall back on the matrix.
-        affordable = 15 if objective.quadratic and objective.l2 else 100
+        affordable = _SPARSE_PASSES if penalty.is_smooth else _SPARSE_L1_PASSES
         return Strategy("moments" if ratio < affordable else "diagonal", ratio)
-    if d > max(m, 256 if objective.l1 else 128) and (objective.l1 or objective.quadratic):
-        dense = isinstance(source, Table) and source.row_entries == d
-        through_rows = dense and not objective.l1 and m <= MAX_MOMENT_WIDTH
-        return Strategy("rows" if through_rows else "diagonal", ratio)
+    if not penalty.is_smooth and d > max(m, _SMALL_L1_WIDTH):
+        return Strategy("diagonal", ratio)
+    is_dense = isinstance(rows, Table) and source.row_entries == d
+    if d > max(m, _SMALL_WIDTH) and penalty.is_smooth and is_dense and m <= MAX_MOMENT_WIDTH:
+        if objective.loss.is_quadratic or not penalty or d > MAX_MOMENT_WIDTH:
+            return Strategy("rows", ratio)
     if d > MAX_MOMENT_WIDTH:
         return Strategy("diagonal", ratio)
-    rows, passes = (0, 0) if reused else _best_sample(source, m, one_pass, objective, tol)
-    return Strategy("sample" if rows else "moments", ratio, rows, passes)
+    sampled, passes = (0, 0) if reused else _best_sample(rows, objective, tol)
+    return Strategy("sample" if sampled else "moments", ratio, sampled, passes)
 
 
-def _best_sample(
-    source: Source, m: int, one_pass: float, objective: Objective, tol: float
-) -> tuple[int, int]:
+def _best_sample(chunk: Chunk, objective: Objective, tol: float) -> tuple[int, int]:
     """The rows to sample and the passes that will follow; or zeros, if no sample clearly wins."""
-    d, (_, products, sampled, _) = source.width, source.costs
-    best, lowest = (0, 0), 0.85 * m * products
-    for rows in (int(m * 0.7**k) for k in range(20 if one_pass < lowest else 0)):
-        if rows < 4 * d:
+    m, d, costs = chunk.n_rows, chunk.width, chunk.costs
+    one_pass = pass_cost(chunk, m)
+    best, lowest = (0, 0), _SAMPLE_GAIN * m * costs.products
+    if one_pass >= lowest:
+        return best
+    for rows in (int(m * 0.7**k) for k in range(20)):
+        if rows < _ROWS_PER_TERM * d:
             break
-        # Each step shrinks the excess by the sample's relative error, which is about d / rows.
-        shrink = max(d / rows * (1 - rows / m), 1e-6) * (4 if objective.l1 else 1)
+        # Each step shrinks the gap by the sample's squared relative error, which is about d / rows.
+        # Proximal steps have no line search, and shrink it a quarter as much.
+        shrink = max(d / rows * (1 - rows / m), 1e-6) * (1 if objective.penalty.is_smooth else 4)
         passes = math.ceil(math.log(max(tol, 1e-30) * rows / m) / math.log(min(shrink, 0.9)))
-        work = rows * sampled + max(passes, 1) * one_pass
+        work = rows * costs.sampled + max(passes, 1) * one_pass
         if work < lowest:
             best, lowest = (rows, passes), work
-    if best[0] and isinstance(source, Table) and _is_uneven(source):
-        return (m, 2) if m * sampled + 2 * one_pass < m * products else (0, 0)
+    if best[0] and isinstance(chunk, Table) and _is_uneven(chunk):
+        # All the rows in float32 may still beat all of them in float64.
+        return (m, 2) if m * costs.sampled + 2 * one_pass < m * costs.products else (0, 0)
     return best
 
 
@@ -70,4 +93,4 @@ def _is_uneven(table: Table) -> bool:
     """Whether heavy tails or rare dummies put rows so far out that no sample is typical."""
     some = table.spread(1024, 8)
     scaling = standardizing(some.moments(diagonal=True))
-    return some.longest_row(*scaling) > 12 * table.width
+    return some.longest_row(*scaling) > _UNEVEN * table.width

@@ -7,23 +7,14 @@ import numpy as np
 from fastgd.data.chunked.blocks import Blocks
 from fastgd.data.memory.table import Table
 from fastgd.data.moments import Moments
-from fastgd.kernels.losses import Loss
 from fastgd.kernels.machine.arrays import Floats
 from fastgd.solvers.model import Model
-from fastgd.solvers.objective import Objective
-from fastgd.solvers.optimum.solver import Solver, Start
+from fastgd.solvers.objective import Objective, mean_losses, mean_squared_losses
+from fastgd.solvers.optimum.problem import Problem, Start
+from fastgd.solvers.optimum.solver import solve, solve_moments
 
 PROMISE = 0.01  # a default fit ends within this share of the optimal objective, or says so
 AIM = 0.5 * PROMISE  # the optimum itself is known only roughly
-
-
-def mean_losses(source: Table | Blocks, weight: float, model: Model, losses: list[Loss]) -> Floats:
-    """Each target's weighted mean loss, in one pass."""
-    means = (
-        source.in_basis(model.basis).gradient(model.center, model.thetas, losses, False) / weight
-    )
-    rows = zip(model.thetas, losses, means, strict=True)
-    return np.array([Objective().from_sums(*row).value for row in rows])
 
 
 @dataclass
@@ -38,37 +29,34 @@ class Judge:
 
     @property
     def _from_moments(self) -> bool:
-        return self.objective.quadratic and self.moments.covariance.ndim == 2
+        return self.objective.loss.is_quadratic and self.moments.covariance.ndim == 2
 
     def excess(self, model: Model, epsilons: list[float]) -> float:
         """The worst target's relative excess. It is infinite if the rows cannot be read again."""
         objective, moments = self.objective, self.moments.in_basis(model.basis)
-        losses = [objective.loss_with(epsilon) for epsilon in epsilons]
+        losses = [objective.loss.shape(epsilon) for epsilon in epsilons]
         if self._from_moments:
-            values = [
-                at.value for at in objective.from_moments(model.thetas, moments, model.center)
-            ]
+            means = mean_squared_losses(moments, model)
         elif self.source.repeatable:
             means = mean_losses(self.source, moments.weight, model, losses)
-            values = (means + [objective.penalty(theta[:-1]) for theta in model.thetas]).tolist()
         else:
             return np.inf
-        problem = tuple(epsilons) if objective.uses_epsilon else ()
+        values = means + [objective.penalty.value(theta[:-1]) for theta in model.thetas]
+        problem = tuple(epsilons) if objective.loss.uses_epsilon else ()
         if problem not in self._floors:
             self._floors[problem] = self._optimum(model, moments, epsilons)
         floors, self.value = self._floors[problem], float(np.mean(values))
         # A perfect fit leaves nothing to be within 1% of, so a millionth of y counts as perfect.
         tiny = 1e-6 * np.sqrt(moments.variance + 1e-12 * moments.mean**2)[moments.width :]
-        slack = np.array([loss.at_most(r) for r, loss in zip(tiny, losses, strict=True)])
+        slack = np.array([loss.upper_bound(r) for r, loss in zip(tiny, losses, strict=True)])
         return float(np.max((values - floors) / (floors + slack / AIM + 1e-300)))
 
     def _optimum(self, model: Model, moments: Moments, epsilons: list[float]) -> Floats:
         """A lower estimate of each target's least objective."""
         source = self.source.in_basis(model.basis)
-        solver = Solver(source, self.objective, 0.1 * AIM, 300)
-        if self._from_moments:
-            solver.solve_from(moments, None)
-        if not self._from_moments or (solver.reason != "converged" and source.repeatable):
-            solver = Solver(source, self.objective, 0.1 * AIM, 300)
-            solver.solve(None if self.objective.quadratic else Start(model, epsilons, fixed=True))
-        return np.array([max(0.0, track.value - track.shortfall) for track in solver.tracks])
+        problem = Problem(source, self.objective, 0.1 * AIM, max_iter=300)
+        result = solve_moments(problem, moments) if self._from_moments else None
+        if result is None or (result.reason != "converged" and source.repeatable):
+            start = Start(model, epsilons, keeps_epsilons=True)
+            result = solve(problem, None if self.objective.loss.is_quadratic else start)
+        return np.fmax(0.0, np.subtract(result.values, result.gaps))

@@ -6,12 +6,21 @@ from typing import Self
 import numpy as np
 
 from fastgd.data.memory.table import Table
-from fastgd.data.moments import Moments
+from fastgd.data.moments import CONSTANT_ULPS, Moments
 from fastgd.data.polynomial import Basis
-from fastgd.kernels.losses import Loss
+from fastgd.kernels.losses import LossShape
 from fastgd.kernels.machine.arrays import Floats, Indices, aligned, pad, padded
 from fastgd.kernels.steps import online
-from fastgd.kernels.steps.online import CENTER, COUNTS, GAIN, OFFSET, ROWS, VARIANCE, WEIGHT
+from fastgd.kernels.steps.online import (
+    CENTER,
+    COUNTS,
+    GAIN,
+    OFFSET,
+    RESOLUTION,
+    ROWS,
+    VARIANCE,
+    WEIGHT,
+)
 from fastgd.kernels.steps.rule import (
     CLOCK,
     LAG,
@@ -74,14 +83,15 @@ class Learner:
     @property
     def constant(self) -> Indices:
         """The terms that have not varied."""
-        return np.flatnonzero(self.running[VARIANCE, : self.width] == 0)
+        variance, gain = self.running[[VARIANCE, GAIN], : self.width]
+        return np.flatnonzero((variance == 0) | (gain == 0))
 
     def model(self, settings: Settings) -> Model:
         """The model as it stands."""
         d, center = self.width, self.running[CENTER]
         thetas = np.empty((len(self.states), d + 2))
         for state, theta in zip(self.states, thetas, strict=True):
-            online.current_theta(d, state, settings.objective.l1 > 0, center, theta)
+            online.current_theta(d, state, settings.objective.penalty.l1 > 0, center, theta)
         return Model(self.basis, center[:d].copy(), thetas[:, :-1])
 
     def place(self, model: Model) -> None:
@@ -110,11 +120,13 @@ class Learner:
         """Let the scaling follow a table, whose moments these are."""
         d, objective, seen = self.width, settings.objective, self.running[COUNTS, ROWS]
         moments = self._share_basis(moments.diagonal())
-        chunk = np.zeros((online.STATISTICS, max(d, 2)))
+        chunk = online.new_chunk(d)
+        rounding = moments.term_rounding(CONSTANT_ULPS * moments.precision)
+        chunk[RESOLUTION, :d] = np.where(moments.constant, rounding, -1.0)
         chunk[:3, :d] = moments.origin[:d], moments.offset[:d], moments.variance[:d]
         chunk[COUNTS, WEIGHT] = moments.weight
         chunk[COUNTS, ROWS] = table.n_rows if table.counted is None else table.counted.size
-        options = settings.standardize, objective.fit_intercept, objective.l2
+        options = settings.standardize, objective.fit_intercept, objective.penalty.l2
         self.length = online.follow(d, chunk, *options, self.running, self.states) or 1.0
         doubled = int(self.running[COUNTS, ROWS]).bit_length() > int(seen).bit_length()
         if settings.batch_size > 1 and settings.eta0 is None and (doubled or not self.steepest):
@@ -128,7 +140,8 @@ class Learner:
             self.basis = moments.basis
             return moments
         origin, offset, variance = np.pad(run[:3, :d], ((0, 0), (0, len(self.states))))
-        mine = Moments(run[COUNTS, WEIGHT], 0, d, origin, offset, variance, old)
+        steady = run[GAIN, : old.n_features] == 0
+        mine = Moments(run[COUNTS, WEIGHT], 0, d, origin, offset, variance, old, steady=steady)
         self.basis = (mine + moments).basis
         if self.basis != old:
             mine, center = mine.in_basis(self.basis), run[CENTER, :d]
@@ -144,11 +157,11 @@ class Learner:
 
     def epsilons(self, settings: Settings) -> list[float]:
         """Each target's epsilon as it stands."""
-        return [settings.objective.epsilon_for(scale) for scale in self.scales.tolist()]
+        return [settings.objective.loss.epsilon_for(scale) for scale in self.scales.tolist()]
 
-    def losses(self, settings: Settings) -> list[Loss]:
+    def losses(self, settings: Settings) -> list[LossShape]:
         """Each target's loss."""
-        return [settings.objective.loss_with(epsilon) for epsilon in self.epsilons(settings)]
+        return [settings.objective.loss.shape(epsilon) for epsilon in self.epsilons(settings)]
 
     def rules(self, settings: Settings) -> list[Rule]:
         """Each target's rule."""
@@ -162,7 +175,7 @@ class Learner:
         model, objective = self.model(settings), settings.objective
         residuals = _some(table).residuals(model.center, model.thetas)
         if recenter:  # bounded steps would crawl all the way from zero to y
-            share = 1 - objective.quantile if objective.loss == "quantile" else 0.5
+            share = 1 - objective.loss.constant_quantile
             middle = np.sort(residuals, axis=0)[int(share * (len(residuals) - 1))]
             self.states[:, WEIGHTS, self.width] -= middle
             residuals -= middle

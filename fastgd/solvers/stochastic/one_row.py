@@ -3,14 +3,18 @@
 It runs the same kernels on the same state, with their arguments built once and kept.
 """
 
+from typing import Any
+
 import numpy as np
 
+from fastgd.data.cells import precision_of
 from fastgd.data.memory.table import Table
 from fastgd.data.memory.tiles import Tiling, make_scratch
+from fastgd.data.moments import CONSTANT_ULPS
 from fastgd.kernels.machine.arrays import Floats, aligned
 from fastgd.kernels.steps import online
 from fastgd.kernels.steps.epochs import PerSample, stochastic_epochs
-from fastgd.kernels.steps.online import CENTER, COUNTS, GAIN, ORIGIN, ROWS, WEIGHT
+from fastgd.kernels.steps.online import CENTER, COUNTS, GAIN, ORIGIN, PRECISION, ROWS, WEIGHT
 from fastgd.kernels.steps.rule import PLAN_ROWS, Scaling
 from fastgd.solvers.divergence import BLOW_UP
 from fastgd.solvers.model import Model
@@ -29,11 +33,13 @@ class RowFeeder:
         unweighted = counts[WEIGHT] == counts[ROWS]
         return simple and unweighted and learner.basis is None and len(learner.states) == 1
 
-    def __init__(self, learner: Learner, settings: Settings) -> None:
+    def __init__(self, learner: Learner, settings: Settings, dtype: np.dtype[Any]) -> None:
         d, objective = learner.width, settings.objective
         self.learner, self.settings, self.guarded = learner, settings, settings.guarded
-        self.chunk, self.target = np.zeros((online.STATISTICS, max(d, 2))), np.zeros(1)
-        self.chunk[COUNTS, :2] = 1.0
+        self.chunk, self.target = online.new_chunk(d), np.zeros(1)
+        self.dtype = dtype  # of the rows that it takes
+        self.chunk[COUNTS, [WEIGHT, ROWS]] = 1.0
+        self.chunk[COUNTS, PRECISION] = CONSTANT_ULPS * precision_of(dtype)
         self.row, self.met = self.chunk[ORIGIN : ORIGIN + 1, :d], np.zeros((1, 1))
         table, running, state = (
             Table.read(self.row, self.target),
@@ -43,11 +49,11 @@ class RowFeeder:
         X = table.features.rows
         scaled = settings.guarded or settings.passive
         scaling = Scaling(running[CENTER], running[GAIN]) if scaled else None
-        options = settings.standardize, objective.fit_intercept, objective.l2
+        options = settings.standardize, objective.fit_intercept, objective.penalty.l2
         self.following = d, self.chunk, *options, running, learner.states
         self.before = PerSample(), table.data(X), np.empty((1, 0), np.int64), 0, 1
         self.after = scaling, aligned(PLAN_ROWS, 8), state, make_scratch(X, Tiling(1)), self.met
-        self.reading = d, state, objective.l1 > 0, running[CENTER]
+        self.reading = d, state, objective.penalty.l1 > 0, running[CENTER]
         self.rule, self.size, self.origin = learner.rules(settings)[0], d + 2, np.zeros(d)
 
     def feed(self, X: Floats, y: float) -> Model | None:

@@ -48,17 +48,29 @@ class Settings:
     @property
     def needs_scale(self) -> bool:
         """Whether epsilon or the step follows the size of the residuals."""
-        bounded = self.objective.loss_with(1.0).high < HUGE
-        return self.objective.follows_residuals or (bounded and self.eta0 is None)
+        bounded = self.objective.loss.shape(1.0).high < HUGE
+        return self.objective.loss.follows_residuals or (bounded and self.eta0 is None)
 
     @property
-    def lineage(self) -> str:
-        """The settings that an average, a lag or a scaling is only good for."""
-        return repr((self.objective, self.average, self.momentum, self.standardize, self.guarded))
+    def fingerprint(self) -> dict[str, object]:
+        """The settings that an average, a lag or a scaling is only good for. Pickles hold these."""
+        loss, penalty, fit_intercept = self.objective
+        return {
+            "loss": loss.name,
+            "epsilon": loss.epsilon,
+            "quantile": loss.quantile,
+            "l1": penalty.l1,
+            "l2": penalty.l2,
+            "fit_intercept": fit_intercept,
+            "average": self.average,
+            "momentum": self.momentum,
+            "standardize": self.standardize,
+            "guarded": self.guarded,
+        }
 
     def unit_rate(self, scale: float) -> float:
         """The rate that moves a row of unit length by about its own residual."""
-        loss = self.objective.loss_with(self.objective.epsilon_for(scale))
+        loss = self.objective.loss.shape(self.objective.loss.epsilon_for(scale))
         unit = max(1.0 / loss.slope, scale / (loss.high if loss.slope < HUGE else 1.0))
         return unit if unit > 1.0 / HUGE else 1.0
 
@@ -89,14 +101,14 @@ class Settings:
     def rule(self, terrain: Terrain, slowdown: float) -> Rule:
         """The rule for one target."""
         objective, automatic = self.objective, self.average is None and self.guarded
-        loss = objective.loss_with(objective.epsilon_for(terrain.scale))
+        loss = objective.loss.shape(objective.loss.epsilon_for(terrain.scale))
         eta, power, delay = self._schedule(terrain)
         slack = float(objective.fit_intercept) if self.guarded else 0.0 if self.passive else -1.0
         if self.schedule == "pa2":
             loss, slack = loss._replace(low=-HUGE, high=HUGE), slack + 0.5 / eta
         # Scaled columns each decay at their own rate, which one common factor cannot express.
-        decay, l2 = (0.0, objective.l2) if self.standardize else (objective.l2, 0.0)
-        shortest, longest, stride = self._runs(terrain, bool(l2 or objective.l1))
+        decay, l2 = (0.0, objective.penalty.l2) if self.standardize else (objective.penalty.l2, 0.0)
+        shortest, longest, stride = self._runs(terrain, bool(l2 or objective.penalty.l1))
         first_averaged = math.ceil(self.average / self.batch_size) if self.average else math.inf
         return Rule(
             eta=eta * slowdown,
@@ -107,7 +119,7 @@ class Settings:
             slack=slack,
             decay=decay,
             l2=l2,
-            l1=objective.l1,
+            l1=objective.penalty.l1,
             momentum=self.momentum,
             lookahead=self.momentum if self.nesterov else 1.0,
             average_from=1.0 if automatic else float(first_averaged),

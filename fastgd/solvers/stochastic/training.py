@@ -12,9 +12,10 @@ from fastgd.data.polynomial import Basis
 from fastgd.kernels.machine.arrays import Floats
 from fastgd.solvers.divergence import BLOW_UP, misses_a_column
 from fastgd.solvers.model import Model
+from fastgd.solvers.objective import mean_losses
 from fastgd.solvers.optimum import strategy
 from fastgd.solvers.results import DescentResult, DivergenceError
-from fastgd.solvers.stochastic.judge import AIM, PROMISE, Judge, mean_losses
+from fastgd.solvers.stochastic.judge import AIM, PROMISE, Judge
 from fastgd.solvers.stochastic.learner import Learner
 from fastgd.solvers.stochastic.settings import Settings
 
@@ -66,7 +67,7 @@ class Training:
         while len(self.history) < stopping.max_iter and self.reason == "max_iter":
             self._epoch()
             score = self.validation_history[-1] if stopping.early else self.history[-1]
-            if kept is not None and settings.objective.follows_residuals:
+            if kept is not None and settings.objective.loss.follows_residuals:
                 best = self._validate(kept.model(settings))  # under today's epsilon
             if stopping.early and score < best:
                 kept = self.learner.copy()
@@ -122,7 +123,7 @@ class Training:
         if not self.weight:
             raise ValueError("There is nothing to fit: no rows, or sample_weight is zero for all.")
         model = learner.model(settings)
-        penalties = [settings.objective.penalty(theta[:-1]) for theta in model.thetas]
+        penalties = [settings.objective.penalty.value(theta[:-1]) for theta in model.thetas]
         self.history.append(float(np.mean(met / self.weight + penalties)))
         if self.validation is not None:
             self.validation_history.append(self._validate(model))
@@ -134,7 +135,7 @@ class Training:
         if not settings.guarded:
             self.learner.basis = table.features.basis
         if settings.guarded or judged:
-            whole = judged and settings.objective.quadratic
+            whole = judged and settings.objective.loss.is_quadratic
             whole = (
                 whole and strategy.choose(self.source, settings.objective, AIM).start == "moments"
             )
@@ -175,7 +176,7 @@ class Training:
     def _measure(self) -> None:
         """Stop near the optimum, or when even a steady rate of progress would not get there."""
         learner, objective, most = self.learner, self.settings.objective, self.stopping.max_iter
-        if objective.follows_residuals and len(self.history) < most:
+        if objective.loss.follows_residuals and len(self.history) < most:
             # While epsilon is still moving, so is the problem, and there is nothing to judge yet.
             before, self._judged_scales = self._judged_scales, learner.scales.copy()
             if np.any(np.abs(learner.scales - before) > 0.1 * learner.scales):

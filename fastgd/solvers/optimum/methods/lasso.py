@@ -9,9 +9,15 @@ from scipy.linalg import lapack
 
 from fastgd.kernels.coordinates import is_minimum, sweep_coordinates
 from fastgd.kernels.machine.arrays import Floats
-from fastgd.solvers.optimum.factor import solve_factored, unit_diagonal
+from fastgd.solvers.optimum.preconditioners.factor import solve_factored, unit_diagonal
 
-_RIDGE = 1e-13  # lets a solve on collinear columns run off until a coefficient reaches zero
+_RIDGE = 1e-13  # lets a solve on collinear columns run on until a coefficient reaches zero
+_MAX_ROUNDS = 200  # of sweeps and a solve; well-conditioned problems take under ten
+_SWEEPS = 4, 50  # in a round: at least and at most
+_SWEEP_WORK = 2**26  # products that a round may spend on sweeps
+_SOLVE_WORK = 2**30  # and on factorisations
+_MAX_INVERSE = 1e7  # a larger diagonal entry of the inverse would cost a downdate half its digits
+_MAX_HELD = 64  # downdates, after which a new factorisation is cheaper
 
 
 class Lasso:
@@ -21,23 +27,27 @@ class Lasso:
         self.hessian, self.scale = unit_diagonal(hessian)
         self.root = np.sqrt(np.maximum(hessian.diagonal(), 0.0))
 
-    def solve(self, start: Floats, gradient: Floats, l1: float) -> tuple[Floats, bool]:
-        """The best w + p, and whether it was shown to be the best."""
-        limits, start, first = l1 * self.scale, start * self.root, gradient * self.scale
-        w, g, sweeps = start.copy(), first.copy(), max(4, min(50, 2**26 // len(start) ** 2))
-        for _ in range(200):
+    def solve(self, start: Floats, gradient: Floats, l1: float) -> Floats:
+        """The best w + p, for w = ``start``. The work is done on H scaled to a unit diagonal."""
+        limits = l1 * self.scale
+        start = start * self.root
+        gradient = gradient * self.scale
+        w, g = start.copy(), gradient.copy()
+        fewest, most = _SWEEPS
+        sweeps = max(fewest, min(most, _SWEEP_WORK // max(1, self.hessian.size)))
+        for _ in range(_MAX_ROUNDS):
             sweep_coordinates(self.hessian, limits, sweeps, w, g)
             self._solve_for_signs(w, g, limits)
-            if is_minimum(self.hessian, limits, start, first, w, g):
-                return w * self.scale, True
-        return w * self.scale, False
+            if is_minimum(self.hessian, limits, start, gradient, w, g):
+                break
+        return w * self.scale
 
     def _solve_for_signs(self, w: Floats, g: Floats, limits: Floats) -> None:
         """Go to the minimum for the present signs, dropping coefficients that reach zero."""
         (active,) = w.nonzero()
         block = self.hessian.take(active, 0).take(active, 1)
         slope = (g + np.copysign(limits, w))[active]
-        for _ in range(max(1, 2**30 // max(1, len(active)) ** 3)):
+        for _ in range(max(1, _SOLVE_WORK // max(1, len(active)) ** 3)):
             if not active.size:
                 return
             shifted, start = block.copy(), w[active]
@@ -66,7 +76,7 @@ def _walk(w: Floats, step: Floats, lower: Floats) -> tuple[Floats, bool]:
         moved[j] = 0.0
         w, step = moved * (moved * w > 0), (1.0 - share) * step
         column = solve_factored(lower, 1.0 * (np.arange(len(w)) == j))
-        if column[j] > 1e7 or len(held) == 64:
+        if column[j] > _MAX_INVERSE or len(held) == _MAX_HELD:
             return w, False
         column -= held[:, j] @ held
         held = np.vstack([held, column / np.sqrt(column[j])])

@@ -1,0 +1,68 @@
+"""Losses with a narrow curved range, as a series of smoother ones, each started from the last."""
+
+import math
+from collections.abc import Callable
+
+from fastgd.kernels.machine.arrays import Floats
+from fastgd.solvers.optimum.descent import Descent
+from fastgd.solvers.optimum.methods.line_search import within
+from fastgd.solvers.optimum.monitors import Approach, Prove
+from fastgd.solvers.optimum.target import Evaluating
+
+_FIRST_ACCURACY = 1e-4  # of a stage that is only a start for the next
+_HUBER_NARROWING = 8.0  # from one stage to the next
+_KINK_NARROWING = 0.15, 0.5  # beyond these shares, a stage starts too far off or gains too little
+_AIM = 0.5  # the share of the allowed gap that the last stage's smoothing should take
+_MOST = 0.8  # and the share that it may take, which leaves the rest to the descent
+_STAGE_ACCURACY = 0.03  # of a stage, as a share of the smoothing gap that it is expected to have
+
+
+def narrow_smooth(descent: Descent, width: float, deadline: float) -> Evaluating[None]:
+    """Come near the minimum of a smooth loss, from residuals of about this ``width``."""
+    shape = descent.target.shape
+    while width > _HUBER_NARROWING * shape.curved_width and descent.passes.count < deadline:
+        yield from descent.run(shape.smoothed(width), Approach(_FIRST_ACCURACY), deadline)
+        width /= _HUBER_NARROWING
+    yield from descent.run(shape, Approach(_FIRST_ACCURACY), deadline)
+
+
+def narrow_kink(
+    descent: Descent, width: float, deadline: float, settle_tolerance: Callable[[], None]
+) -> Evaluating[None]:
+    """Narrow the smoothing of a kink until the duality gap is within the tolerance, or give up.
+
+    ``settle_tolerance`` is called when the fit is near its end, and may tighten the tolerance.
+    """
+    target = descent.target
+    accuracy = _FIRST_ACCURACY
+    earlier: tuple[float, Floats] | None = None  # the last stage's width and solution
+
+    def allowed() -> float:
+        return target.allowed_gap(target.estimate.theta, target.estimate.value)
+
+    while True:
+        shape = target.shape.smoothed(width)
+        if not (yield from descent.run(shape, Approach(accuracy), deadline)):
+            return
+        assert descent.point is not None
+        if descent.point.smoothing_gap <= _MOST * allowed():
+            settle_tolerance()
+        if descent.point.smoothing_gap <= _MOST * allowed():
+            if not (yield from descent.run(shape, Prove(), deadline)) or target.has_converged:
+                return
+        point = descent.point
+        if width <= target.coordinates.residual_error(point.theta) or not point.smoothing_gap > 0:
+            return
+
+        # The smoothing gap falls with the square of the width, while many rows are curved.
+        share = within(math.sqrt(_AIM * allowed() / point.smoothing_gap), *_KINK_NARROWING)
+        scale = target.tolerance.scale(point.kinked_value, point.penalty, target.shape)
+        accuracy = min(accuracy, _STAGE_ACCURACY * share**2 * point.smoothing_gap / scale)
+        narrower = share * width
+        if earlier is not None:
+            # While the same rows are curved, the solution moves in proportion to the width.
+            move = (point.theta - earlier[1]) * (width - narrower) / (earlier[0] - width)
+            ahead = (point.theta + move) * (point.theta != 0)
+            yield from descent.move_to(ahead, target.shape.smoothed(narrower))
+        earlier = width, point.theta
+        width = narrower

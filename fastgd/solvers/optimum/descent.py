@@ -1,0 +1,182 @@
+"""One target's descent on a smooth loss: it picks the method, and strengthens the preconditioner."""
+
+import enum
+import math
+from typing import Protocol
+
+from fastgd.kernels.losses import SQUARED, LossShape
+from fastgd.kernels.machine.arrays import Floats
+from fastgd.solvers.optimum import stopping
+from fastgd.solvers.optimum.ladder import Ladder, Rung
+from fastgd.solvers.optimum.methods.base import Method
+from fastgd.solvers.optimum.methods.conjugate_gradients import ConjugateGradients
+from fastgd.solvers.optimum.methods.lbfgs import LBFGS
+from fastgd.solvers.optimum.methods.line_search import within
+from fastgd.solvers.optimum.passes import Passes
+from fastgd.solvers.optimum.point import Point
+from fastgd.solvers.optimum.preconditioners.base import Preconditioner
+from fastgd.solvers.optimum.preconditioners.hessian import Weighting
+from fastgd.solvers.optimum.target import Evaluating, Target
+
+_BRISK = 0.2  # while each step leaves under this share of the gap, a new Hessian would not pay
+_STREAM_PERIOD = 2  # passes that a new Hessian is taken to cost, where reading is the expense
+_DIAGONAL_PERIOD = 20  # a new diagonal is cheap, but discards what L-BFGS has learnt
+_MAX_IDLE_STEPS = 4  # in a row that fail, or that predict no more than rounding, before a stall
+_FIRST_DAMPING = 0.03  # as in ``hessian_weights``; tuned on the benchmarks
+_DAMPING_RANGE = 1e-6, 1.0
+_DAMPING_FACTOR = 4.0
+
+
+class Verdict(enum.Enum):
+    """What is to follow a point."""
+
+    CONTINUE = enum.auto()
+    DONE = enum.auto()
+    SLOW = enum.auto()  # a stronger preconditioner would pay
+    STALLED = enum.auto()  # this one can do no more
+
+
+class Monitor(Protocol):
+    """Decides when a descent ends."""
+
+    def __call__(self, descent: "Descent", method: Method, decrease: float) -> Verdict:
+        """Judge the method's point, given the decrease that it predicts for its next step."""
+
+
+class Descent:
+    """It keeps its point and its preconditioner from one loss to the next."""
+
+    def __init__(self, target: Target, ladder: Ladder, passes: Passes) -> None:
+        self.target = target
+        self.ladder = ladder
+        self.passes = passes
+        self.point: Point | None = None
+        self._level = 0
+        self._steps_on_rung = 0
+        self._weighted: Preconditioner | None = None  # from the loss's own second derivatives
+        self._damping = _FIRST_DAMPING
+
+    @property
+    def rung(self) -> Rung:
+        """The rung of the ladder that the descent has reached."""
+        rung = self.ladder.rung(self._level)
+        assert rung is not None
+        return rung
+
+    def move_to(self, theta: Floats, shape: LossShape) -> Evaluating[Point]:
+        """Evaluate theta, unless it is the present point, and go on from there."""
+        point = self.point
+        if point is None or point.theta is not theta or point.shape != shape or point.is_in_doubt:
+            point = self.point = yield from self.target.evaluate(theta, shape)
+            self.target.accept(point)
+        return point
+
+    def forget_hessian(self) -> None:
+        """Go back to the Hessian of least squares, since the loss is about to change its units."""
+        self._weighted = None
+
+    def run(
+        self, shape: LossShape, monitor: Monitor, deadline: float = math.inf
+    ) -> Evaluating[bool]:
+        """Descend until the monitor is content, and return whether it was.
+
+        It gives up once the fit has made ``deadline`` passes, or the strongest rung has stalled.
+        """
+        stalls = 0
+        while True:
+            point = yield from self.move_to(self.target.estimate.theta, shape)
+            verdict = yield from self._iterate(self._method(point), monitor, deadline)
+            assert self.point is not None
+            if verdict is Verdict.DONE:
+                if not self.point.is_in_doubt:
+                    return True
+                continue  # which measures the point on the rows, and judges it again
+            if self.passes.count >= deadline:
+                return False
+            stalls = stalls + 1 if verdict is Verdict.STALLED else 0
+            # A stall of any other loss may be due to weights that have gone out of date.
+            is_spent = stalls > (0 if shape is SQUARED else 1)
+            if (is_spent or self._is_overdue()) and self._climb():
+                stalls = 0
+            elif is_spent:
+                return False
+            if shape is not SQUARED:
+                weighting = Weighting(self.target.index, self.point, self._damping)
+                weighted = self.rung.kind.build(self.ladder.hessian.weighted(weighting))
+                self._weighted = weighted if weighted.curvature > 0 else None
+
+    def _is_overdue(self) -> bool:
+        is_long = self._steps_on_rung >= self.rung.patience
+        return is_long and self.ladder.rung(self._level + 1) is not None
+
+    def _climb(self) -> bool:
+        if self.ladder.rung(self._level + 1) is None:
+            return False
+        self._level += 1
+        self._steps_on_rung = 0
+        return True
+
+    def _method(self, point: Point) -> Method:
+        """The method for this loss and penalty, on the present preconditioner."""
+        if self._weighted is not None:
+            preconditioner, scale = self._weighted, 1.0
+        else:
+            preconditioner = self.rung.for_curvature(point.curvature)
+            scale = preconditioner.curvature / point.curvature
+        method: type[Method] = ConjugateGradients if point.shape is SQUARED else LBFGS
+        if not self.target.penalty.is_smooth:
+            method = self.rung.kind.l1_method
+        return method(self.target, point, preconditioner, scale)
+
+    def _period(self) -> float:
+        """The steps that cost as much as weighting the Hessian anew."""
+        if self.rung.kind.is_diagonal:
+            return _DIAGONAL_PERIOD
+        if self.ladder.hessian.source.resident is None:
+            return _STREAM_PERIOD
+        return max(1, round(self.ladder.plan.moment_passes))
+
+    def _iterate(self, method: Method, monitor: Monitor, deadline: float) -> Evaluating[Verdict]:
+        """Take steps with one method and one preconditioner."""
+        is_quadratic = method.point.shape is SQUARED
+        period = math.inf if is_quadratic else self._period()
+        first_decrease = decrease = method.propose()
+        steps = idle_steps = 0
+        while (verdict := monitor(self, method, decrease)) is Verdict.CONTINUE:
+            is_slow = steps >= period and decrease > first_decrease * _BRISK**steps
+            if idle_steps >= _MAX_IDLE_STEPS:
+                return Verdict.STALLED
+            if is_slow or self._is_overdue() or self.passes.count >= deadline:
+                return Verdict.SLOW
+            before = method.point
+            share = yield from method.step()
+            if not share:
+                return Verdict.STALLED
+            self.point = method.point
+            self.target.accept(method.point)
+            self._adapt_damping(share, before.value - method.point.value, decrease)
+            steps += 1
+            self._steps_on_rung += 1
+            decrease = method.propose()
+            idle_steps = idle_steps + 1 if decrease <= self._rounding_decrease(method) else 0
+        return verdict
+
+    def _adapt_damping(self, share: float, actual: float, predicted: float) -> None:
+        """Levenberg and Marquardt's rule: more damping after a step that was too long, else less."""
+        least, most = _DAMPING_RANGE
+        # Near a kink, damping stays high for as long as it does not make the steps too short.
+        if self.target.shape.has_kink and actual <= 1.5 * predicted:
+            least = min(self._damping, _FIRST_DAMPING)
+        factor = _DAMPING_FACTOR if share < 0.5 else 1 / _DAMPING_FACTOR
+        self._damping = within(self._damping * factor, least, most)
+
+    def _rounding_decrease(self, method: Method) -> float:
+        """The decrease that a Newton step would predict from the gradient's rounding alone."""
+        point, preconditioner = method.point, method.preconditioner
+        error = self.target.coordinates.residual_error(point.theta)
+        noise = error * math.sqrt(point.shape.slope * abs(point.curved))
+        if self.rung.kind.is_diagonal and not preconditioner.error < 1:
+            return stopping.ASSUMED_EIGENVALUE * 0.5 * noise**2
+        if self.target.penalty.is_smooth:
+            noise += point.gradient_error * preconditioner.amplification * math.sqrt(method.scale)
+        return 0.5 * noise**2

@@ -1,0 +1,208 @@
+"""The preconditioners that a fit may use, from the cheapest to the strongest.
+
+A descent climbs to the next rung when it stalls, or has spent as many passes as that rung costs.
+Rungs are built when they are first reached, and all targets share them.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from fastgd.data.memory.table import Table
+from fastgd.data.moments import MAX_MOMENT_WIDTH, Moments
+from fastgd.data.source import is_collectable, is_mostly_empty
+from fastgd.lazy import lazy
+from fastgd.solvers.optimum import row_space
+from fastgd.solvers.optimum.methods.base import Method
+from fastgd.solvers.optimum.methods.orthant_wise import OrthantWise
+from fastgd.solvers.optimum.methods.proximal_newton import ProximalNewton
+from fastgd.solvers.optimum.methods.working_set import WorkingSet
+from fastgd.solvers.optimum.preconditioners.base import Preconditioner
+from fastgd.solvers.optimum.preconditioners.block import Block
+from fastgd.solvers.optimum.preconditioners.cholesky import Cholesky
+from fastgd.solvers.optimum.preconditioners.diagonal import Diagonal
+from fastgd.solvers.optimum.preconditioners.hessian import Hessian
+from fastgd.solvers.optimum.preconditioners.one_hot import Split, eliminate_one_hot
+from fastgd.solvers.optimum.strategy import Strategy
+from fastgd.solvers.penalty import Penalty
+
+_DIAGONAL_PASSES = 50  # twice what a diagonal takes on sparse columns that are little correlated
+_ORTHANT_WISE_PASSES = 200  # the same with an L1 penalty
+_CHECKING_PASSES = 3  # for a start that should already be the answer
+_SPLIT_WIDTH = 256  # below this, a whole matrix costs less than looking for one-hot terms
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of preconditioner: how one is built, and from which moments."""
+
+    construct: Callable[[Hessian, Moments], Preconditioner]
+    is_diagonal: bool  # whether variances are all that it needs of the moments
+    l1_method: type[Method] = ProximalNewton
+
+    def build(self, hessian: Hessian) -> Preconditioner:
+        """Take a pass for the moments, and construct the preconditioner."""
+        return self.construct(hessian, hessian.moments(diagonal=self.is_diagonal))
+
+
+MATRIX = Kind(lambda hessian, moments: Cholesky(hessian, moments).completed, False)
+L1_MATRIX = Kind(Cholesky, False)  # only the terms that are not zero will ever be factored
+DIAGONAL = Kind(Diagonal, True, OrthantWise)
+WORKING_SET = Kind(Diagonal, True, WorkingSet)
+
+
+@dataclass
+class Rung:
+    """A kind of preconditioner, with the Hessian of least squares and what is known of it."""
+
+    kind: Kind
+    hessian: Hessian
+    moments: Moments | None
+    patience: float = math.inf  # the steps after which the next rung is worth its cost
+    given: Callable[[], Preconditioner] | None = None  # if the preconditioner is already at hand
+
+    @lazy
+    def least_squares(self) -> Preconditioner:
+        """The preconditioner for the squared error."""
+        if self.given is not None:
+            return self.given()
+        self.moments = self.moments or self.hessian.moments(diagonal=self.kind.is_diagonal)
+        return self.kind.construct(self.hessian, self.moments)
+
+    def for_curvature(self, curvature: float) -> Preconditioner:
+        """One for a loss with this second derivative in every row, up to a factor."""
+        plain = self.least_squares
+        if not self.hessian.ridge or 0.5 < curvature < 2:
+            return plain
+        scaled = replace(self.hessian, divisor=self.hessian.divisor / curvature)
+        return self.kind.construct(scaled, plain.moments)
+
+
+class Ladder:
+    """``hessian`` is that of least squares on all the rows. ``first`` is from the first moments."""
+
+    def __init__(
+        self, hessian: Hessian, first: Preconditioner, penalty: Penalty, plan: Strategy
+    ) -> None:
+        self.hessian = hessian
+        self.first = first
+        self.plan = plan
+        self._penalty = penalty
+        self._reached: list[Rung] = []
+        self._remaining = self._rungs()
+
+    def rung(self, level: int) -> Rung | None:
+        """The rung at this level, or None if the ladder ends below it."""
+        if level == len(self._reached) and (rung := next(self._remaining, None)) is not None:
+            self._reached.append(rung)
+        return self._reached[level] if level < len(self._reached) else None
+
+    @lazy
+    def _split(self) -> Split | None:
+        source = self.hessian.source
+        is_worth_it = is_mostly_empty(source) and source.width >= _SPLIT_WIDTH
+        return Split.find(self.hessian) if is_worth_it else None
+
+    @lazy
+    def exact(self) -> Kind | None:
+        """The cheapest kind that inverts any weighted Hessian of these rows, if there is one."""
+        if self._split is not None and self._split.is_one_hot:
+            return Kind(partial(eliminate_one_hot, self._split), True)
+        return MATRIX if self.has_small_matrix else None
+
+    @property
+    def has_matrix(self) -> bool:
+        """Whether some rung is the whole Hessian. This never takes a pass."""
+        if self.has_small_matrix or self.plan.start == "rows":
+            return True
+        return vars(self).get("exact") is not None
+
+    @property
+    def has_interior_point(self) -> bool:
+        """Whether the rows can be had in memory, and their weighted Hessians inverted."""
+        source = self.hessian.source
+        fits = isinstance(source, Table) or is_collectable(source, self.hessian.coordinates.n_rows)
+        return fits and self.hessian.can_read and (self.has_small_matrix or self.exact is not None)
+
+    @property
+    def has_small_matrix(self) -> bool:
+        """Whether the covariance matrix is within its limit."""
+        return self.hessian.source.width <= MAX_MOMENT_WIDTH
+
+    @lazy
+    def table(self) -> Table:
+        """The rows in memory, for the interior-point method."""
+        source = self.hessian.source
+        if source.resident is None:
+            self.hessian.before_pass()
+        return source.collect()
+
+    def _built(self) -> list[Preconditioner]:
+        """The least-squares preconditioners that exist, strongest first."""
+        built = (vars(rung).get("least_squares") for rung in reversed(self._reached))
+        return [*filter(None, built), vars(self.first).get("completed", self.first)]
+
+    @property
+    def moments(self) -> Moments | None:
+        """The covariance matrix of all the rows, if it has been taken."""
+        whole = (built.moments for built in self._built() if built.hessian is self.hessian)
+        return next((moments for moments in whole if moments.covariance.ndim == 2), None)
+
+    @property
+    def factored(self) -> Preconditioner | None:
+        """The strongest least-squares preconditioner so far, if its null space is known."""
+        strongest = self._built()[0]
+        if isinstance(strongest, Cholesky):
+            return strongest if vars(strongest).get("completed") is strongest else None
+        return None if isinstance(strongest, Diagonal) else strongest
+
+    def _rungs(self) -> Iterator[Rung]:
+        plan, first = self.plan, self.first
+        moments = first.moments
+        if isinstance(first, Cholesky):
+            is_smooth = self._penalty.is_smooth
+            matrix = MATRIX if is_smooth else L1_MATRIX
+            patience = plan.sample_passes + plan.moment_passes
+            yield Rung(
+                matrix,
+                first.hessian,
+                moments,
+                patience,
+                lambda: first.completed if is_smooth else first,
+            )
+            if plan.start == "sample":
+                yield Rung(matrix, self.hessian, None)
+        elif plan.start == "rows":
+            yield Rung(DIAGONAL, self.hessian, moments, _CHECKING_PASSES)
+            directions = row_space.orthonormal_rows(self.hessian)
+            kind = Kind(partial(Block, directions=directions, spans_rows=True), True)
+            yield Rung(kind, self.hessian, moments)
+        elif self._penalty.is_smooth:
+            yield from self._smooth_rungs(moments)
+        else:
+            yield from self._l1_rungs(moments)
+
+    def _smooth_rungs(self, variances: Moments) -> Iterator[Rung]:
+        """For many terms. Without a penalty only an exact inverse can prove anything."""
+        hessian, matrix_passes = self.hessian, self.plan.moment_passes
+        if self._penalty:
+            yield Rung(DIAGONAL, hessian, variances, min(_DIAGONAL_PASSES, matrix_passes))
+        exact = self.exact
+        if exact is None or (exact is MATRIX and self._penalty):
+            kind = DIAGONAL
+            if self._split is not None and len(self._split.dense_directions):
+                kind = Kind(partial(Block, directions=self._split.dense_directions), True)
+            yield Rung(kind, hessian, variances, matrix_passes)
+        if exact is not None:
+            yield Rung(exact, hessian, variances if exact.is_diagonal else None)
+
+    def _l1_rungs(self, variances: Moments) -> Iterator[Rung]:
+        """For many terms. Sparse passes are cheap, and sparse columns seldom much correlated."""
+        hessian, matrix_passes = self.hessian, self.plan.moment_passes
+        if is_mostly_empty(hessian.source):
+            yield Rung(DIAGONAL, hessian, variances, _ORTHANT_WISE_PASSES)
+        yield Rung(WORKING_SET, hessian, variances)
+        yield Rung(DIAGONAL, hessian, variances, matrix_passes)
+        if matrix_passes < math.inf:
+            yield Rung(L1_MATRIX, hessian, None)

@@ -1,0 +1,201 @@
+"""When a fit has converged: the gap that is allowed, and the bounds on the gap that there is.
+
+The gap is the objective's excess over its minimum. Each bound here is the objective less the value
+of a feasible point of the dual problem, with the rounding of the gradient and the residuals added.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgd.kernels.losses import SQUARED, LossShape
+from fastgd.kernels.machine.arrays import EPS, Floats
+from fastgd.solvers.optimum.coordinates import Coordinates
+from fastgd.solvers.optimum.point import Point
+from fastgd.solvers.optimum.preconditioners.base import Preconditioner
+from fastgd.solvers.optimum.preconditioners.cholesky import Cholesky
+from fastgd.solvers.penalty import Penalty
+
+# A perfect fit has no value for ``tol`` to be a share of. Its residuals may be this many times
+# their rounding error, which leaves room for that error in the bound as well as in the fit.
+_ROUNDING_ALLOWANCE = 16.0
+# Huge coefficients that cancel have a large rounding error, which must not excuse a poor fit.
+# So that allowance never exceeds this share of the spread of y, beyond the rounding of y itself.
+_MAX_ALLOWANCE = 1e-6
+# Outliers in y inflate the objective, and must not loosen ``tol``. So it is relative to no more
+# than this many times the loss of a typical row. Log-normal noise stays below that up to sigma 2.6.
+_MAX_INFLATION = 30.0
+# Where there is no bound, the preconditioned Hessian is taken to have no eigenvalue below this.
+ASSUMED_EIGENVALUE = 1e-6
+
+
+class Gap(NamedTuple):
+    """How far the objective may be above its minimum."""
+
+    size: float
+    is_proved: bool = True
+
+
+NO_BOUND = Gap(math.inf)
+
+
+@dataclass
+class Tolerance:
+    """What ``tol`` allows for one target."""
+
+    tol: float
+    largest_rounding: float  # of a residual, that counts as a perfect fit
+    typical_residual: float = math.inf  # a robust size, once it has been measured
+    least_rounding: float = 0.0  # what moments cannot resolve, if the rows cannot be read again
+
+    @classmethod
+    def for_target(cls, tol: float, coordinates: Coordinates, target: int) -> "Tolerance":
+        """From the mean and spread of that target."""
+        moments = coordinates.moments
+        y = moments.width + target
+        level = abs(float(moments.origin[y] + moments.offset[y]))
+        spread = math.sqrt(moments.variance[y])
+        return cls(tol, _MAX_ALLOWANCE * spread + 2 * _ROUNDING_ALLOWANCE * EPS * level)
+
+    def scale(self, value: float, penalty: float, shape: LossShape) -> float:
+        """What ``tol`` is a share of: the value, but not as outliers inflate it."""
+        return min(value, penalty + _MAX_INFLATION * shape.upper_bound(self.typical_residual))
+
+    def allowed(
+        self, value: float, penalty: float, residual_error: float, shape: LossShape
+    ) -> float:
+        """The largest gap that counts as convergence."""
+        rounding = max(_ROUNDING_ALLOWANCE * residual_error, self.least_rounding)
+        rounding = min(rounding, self.largest_rounding)
+        return self.tol * self.scale(value, penalty, shape) + shape.upper_bound(rounding)
+
+
+def value_bound(point: Point, value: float, shape: LossShape, coordinates: Coordinates) -> float:
+    """The gap is at most the value itself, since no objective is negative."""
+    error = coordinates.residual_error(point.theta)
+    return value + point.value_error + shape.upper_bound(error) + error * point.derivative_size
+
+
+def _shrinking_cost(share: float, loss: float, shape: LossShape) -> float:
+    """What the rows add to the duality gap when their derivatives shrink by this share."""
+    return loss * (share**2 if shape is SQUARED else share)
+
+
+def _mean_residual_bound(value: float, shape: LossShape) -> float:
+    """The largest mean size of residuals whose mean loss is at most ``value``."""
+    curved = math.sqrt(2 * value / shape.slope)
+    return shape.dead + curved + value / min(shape.high, -shape.low)
+
+
+def duality_gap(point: Point, scale: float, penalty: Penalty, coordinates: Coordinates) -> float:
+    """The bound that a penalty gives without any matrix, for the point's smooth loss.
+
+    The dual point is the rows' own derivatives, shrunk if need be to satisfy |X'u| <= l1. ``scale``
+    is the value as ``Tolerance.scale`` caps it.
+    """
+    if not (penalty and coordinates.is_centered):
+        return math.inf
+    w = point.theta[:-1]
+    loss_gradient = point.gradient[:-1] - penalty.l2 * w
+    errors = point.gradient_error * coordinates.sizes[:-1]
+    gap = penalty.fenchel_gap(w, loss_gradient, errors) if penalty.l2 else math.inf
+    if not penalty.is_smooth:
+        share = penalty.dual_excess(float((np.abs(loss_gradient) + errors).max()))
+        shrunk = penalty.fenchel_gap(w, (1 - share) * loss_gradient, errors)
+        gap = min(gap, shrunk + _shrinking_cost(share, scale, point.shape))
+    # The derivatives must also add up to zero. The intercept is at most two residuals from its best.
+    slope = abs(point.gradient[-1]) + point.gradient_error * coordinates.fit_intercept
+    if point.shape is SQUARED:
+        gap += 0.5 * slope**2
+    else:
+        gap += 2 * slope * _mean_residual_bound(scale, point.shape)
+    return float(_with_residual_rounding(gap, point, coordinates))
+
+
+def _with_residual_rounding(gap: float, point: Point, coordinates: Coordinates) -> float:
+    """A bound for residuals as they were computed, widened to hold for the exact ones."""
+    error = coordinates.residual_error(point.theta)
+    share = point.curved * point.shape.slope
+    return (math.sqrt(abs(gap)) + error * math.sqrt(0.5 * share)) ** 2
+
+
+def _decrement(point: Point, gradient: Floats, below: Preconditioner) -> float:
+    size = point.derivative_size + math.sqrt(2 * point.penalty)
+    return below.newton_decrement(gradient, point.gradient_error, size)
+
+
+def decrement_bound(
+    point: Point, scale: float, penalty: Penalty, below: Preconditioner
+) -> tuple[Gap, float]:
+    """The bound from a matrix that lies below the Hessian, and the Newton decrement under it.
+
+    If f(theta + s) >= f(theta) + g . s + s . H s / 2, then the gap is at most g . H^-1 g / 2.
+    """
+    if penalty.is_smooth:
+        decrement = _decrement(point, point.gradient, below)
+        gap, is_proved = 0.5 * decrement**2, not below.is_assumed
+    elif isinstance(below, Cholesky):
+        gap, decrement, is_proved = _support_bound(point, scale, penalty, below)
+    else:
+        return NO_BOUND, math.inf
+    return Gap(_with_residual_rounding(gap, point, below.hessian.coordinates), is_proved), decrement
+
+
+def _support_bound(
+    point: Point, scale: float, penalty: Penalty, below: Cholesky
+) -> tuple[float, float, bool]:
+    """With an L1 penalty: the decrement on the non-zero coefficients, with their signs fixed.
+
+    The dual point is the derivatives after that Newton step. It satisfies |X'u| <= l1 on those
+    coefficients, and is shrunk until it does on the others.
+    """
+    coordinates = below.hessian.coordinates
+    subgradient = penalty.least_subgradient(point.theta, point.gradient)
+    support = below.terms[point.theta[below.terms] != 0]
+    on_support = below.on_terms(support).completed
+    decrement = _decrement(point, subgradient, on_support)
+    if decrement == math.inf:
+        return math.inf, math.inf, True
+
+    # By Cauchy and Schwarz the step changes slope j by at most sqrt(H[j, j]) times the decrement.
+    # Where the matrix has the term, the change is computed instead.
+    root = math.sqrt(point.shape.slope)
+    errors = point.gradient_error * coordinates.sizes[:-1]
+    slopes = np.abs(point.gradient[:-1]) + errors + root * decrement * coordinates.spread[:-1]
+    step = on_support.solve_below(subgradient)[below.terms]
+    after = below.reduce(point.gradient) - below.matrix @ step
+    unknown = root * (
+        point.gradient_error * on_support.amplification + on_support.error * decrement
+    )
+    computed = np.abs(after) + (errors + unknown * coordinates.spread[:-1])[below.terms]
+    slopes[below.terms] = np.minimum(slopes[below.terms], computed)
+    slopes[support] = 0.0
+
+    share = penalty.dual_excess(float(slopes.max()))
+    shrinking = _shrinking_cost(share, scale, point.shape)
+    gap = (decrement / math.sqrt(2) + math.sqrt(shrinking)) ** 2 + share * point.penalty
+    return gap, decrement, not on_support.is_assumed
+
+
+def with_smoothing_gap(gap: float, decrement: float, point: Point) -> float:
+    """From a bound for a smoothed loss to one for the loss with its kink.
+
+    The dual point is the same. Moving it by the Newton step changes the smoothing gap by at most
+    the decrement times the size of the curved rows' residuals.
+    """
+    shape = point.shape
+    size = max(shape.high, -shape.low) * math.sqrt(max(point.curved, 0.0) / shape.slope)
+    return point.smoothing_gap + gap + decrement * size
+
+
+def bound_without_matrix(point: Point, penalty: Penalty, coordinates: Coordinates) -> Gap:
+    """For the squared error, the better of ``value_bound`` and ``duality_gap``."""
+    by_value = value_bound(point, point.value, SQUARED, coordinates)
+    return Gap(min(by_value, duality_gap(point, point.value, penalty, coordinates)))
+
+
+def estimated_gap(predicted_decrease: float) -> float:
+    """For a problem without a penalty and with too many terms for a matrix, which has no bound."""
+    return predicted_decrease / ASSUMED_EIGENVALUE

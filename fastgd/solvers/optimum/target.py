@@ -1,0 +1,88 @@
+"""One target's part of a fit: its best answer so far, and how it asks for gradients.
+
+A descent is a generator that yields a ``Request`` and is sent the mean sums at that point. Several
+targets, each at its own stage, can then share every pass over the rows.
+"""
+
+import math
+from collections.abc import Generator
+from typing import NamedTuple, TypeVar
+
+from fastgd.kernels.losses import SQUARED, LossShape
+from fastgd.kernels.machine.arrays import Floats
+from fastgd.solvers.objective import Objective
+from fastgd.solvers.optimum.coordinates import Coordinates
+from fastgd.solvers.optimum.point import Point
+from fastgd.solvers.optimum.stopping import NO_BOUND, Gap, Tolerance
+
+
+class Request(NamedTuple):
+    """Where the next pass is to take a gradient, and of which loss."""
+
+    theta: Floats
+    shape: LossShape
+
+
+T = TypeVar("T")
+Evaluating = Generator[Request, Floats, T]
+
+
+class Estimate(NamedTuple):
+    """A model for one target, and what is known of it."""
+
+    theta: Floats
+    value: float = math.nan  # NaN if the objective that was asked for is not known at theta
+    gap: Gap = NO_BOUND
+
+
+class Target:
+    """``estimate`` is valid at every moment, since the passes can run out at any."""
+
+    def __init__(
+        self, index: int, objective: Objective, coordinates: Coordinates, tol: float, theta: Floats
+    ) -> None:
+        self.index = index
+        self.loss = objective.loss
+        self.penalty = objective.penalty
+        self.coordinates = coordinates
+        self.tolerance = Tolerance.for_target(tol, coordinates, index)
+        self.estimate = Estimate(theta)
+        self.epsilon = math.nan
+        self.shape = SQUARED  # of the loss that was asked for
+
+    def set_epsilon(self, epsilon: float) -> None:
+        """Fix the loss. That outdates all but the theta of the estimate."""
+        self.epsilon = epsilon
+        self.shape = self.loss.shape(epsilon)
+        self.estimate = Estimate(self.estimate.theta)
+
+    def evaluate(self, theta: Floats, shape: LossShape) -> Evaluating[Point]:
+        """The point at theta, from one pass."""
+        request = Request(theta, shape)
+        return self.point_from(request, (yield request))
+
+    def point_from(self, request: Request, means: Floats) -> Point:
+        """The point that these mean sums describe."""
+        return Point.from_means(*request, means, self.penalty, self.coordinates)
+
+    def value_at(self, point: Point) -> float:
+        """The objective that was asked for, or NaN if the point was evaluated for another."""
+        if point.shape == self.shape:
+            return point.value
+        is_smoothing = point.shape._replace(slope=self.shape.slope) == self.shape
+        return point.kinked_value if is_smoothing and self.shape.has_kink else math.nan
+
+    def accept(self, point: Point, gap: Gap = NO_BOUND) -> None:
+        """Make this point the estimate."""
+        self.estimate = Estimate(point.theta, self.value_at(point), gap)
+
+    def allowed_gap(self, theta: Floats, value: float) -> float:
+        """The largest gap that counts as convergence, at a theta with this value."""
+        error = self.coordinates.residual_error(theta)
+        return self.tolerance.allowed(value, self.penalty.value(theta[:-1]), error, self.shape)
+
+    @property
+    def has_converged(self) -> bool:
+        """Whether the estimate is within the tolerance."""
+        theta, value, gap = self.estimate
+        return gap.size <= self.allowed_gap(theta, value)

@@ -1,0 +1,168 @@
+"""The whole course of one target's fit, from its start to its proof."""
+
+import math
+
+import numpy as np
+
+from fastgd.kernels.losses import SQUARED
+from fastgd.solvers.optimum import continuation, stopping
+from fastgd.solvers.optimum.descent import Descent
+from fastgd.solvers.optimum.ladder import Ladder
+from fastgd.solvers.optimum.methods.interior_point import InteriorPoint
+from fastgd.solvers.optimum.monitors import Prove
+from fastgd.solvers.optimum.passes import Passes
+from fastgd.solvers.optimum.residuals import Typical, rounded_up
+from fastgd.solvers.optimum.robust_scale import fit_scale
+from fastgd.solvers.optimum.target import Estimate, Evaluating, Target
+
+_NORMAL_MEDIAN = 0.6745  # of the size of a standard normal value
+# Where most rows can be fitted exactly, their residuals have no typical size. These shares of y's
+# deviation, and of the first sigma, take its place: for ``tol``, and for an automatic epsilon.
+_LEAST_RESIDUAL = 1e-4
+_LEAST_SIGMA = 1e-6
+_TINY = 1e-150  # a sigma whose square does not underflow
+_INTERIOR_ITERATIONS = 15  # what the interior-point method commonly takes
+_INTERIOR_PASSES = 5  # what an iteration costs beside its matrix
+_L1_PASSES = 20  # with an exact matrix, a lasso that needs more is held back by rounding
+_FEW_ROWS = 60  # to a term; with fewer, too few rows lie near a kink for smoothing to be quick
+
+
+class TargetFit:
+    """Descent first, and the interior-point method if that cannot finish."""
+
+    def __init__(self, target: Target, ladder: Ladder, passes: Passes) -> None:
+        self.target = target
+        self.ladder = ladder
+        self.passes = passes
+        self.descent = Descent(target, ladder, passes)
+        self._settled_at = math.inf  # the typical residual when the tolerance was last settled
+
+    def least_squares(self) -> Evaluating[None]:
+        """Fit the squared error."""
+        target = self.target
+        if target.penalty.is_smooth:
+            yield from self.descent.run(SQUARED, Prove())
+            self._refine()
+            return
+        is_exact = self.ladder.plan.start == "moments"
+        yield from self.descent.run(
+            SQUARED, Prove(), self._deadline(_L1_PASSES if is_exact else math.inf)
+        )
+        yield from self._last_resort()
+
+    def _refine(self) -> None:
+        """Take the Newton step that the proof computed. It costs no pass, and gains digits."""
+        point, target = self.descent.point, self.target
+        rung = self.descent.rung
+        if point is None or not target.has_converged or rung.hessian.share < 1:
+            return
+        if rung.kind.is_diagonal and not rung.least_squares.error < 1:
+            return
+        step = -rung.least_squares.solve(point.gradient)
+        decrease = -0.5 * float(point.gradient.dot(step))
+        rounding = target.coordinates.residual_error(point.theta) * point.derivative_size
+        refined = point._replace(
+            theta=point.theta + step,
+            value=point.value - decrease,
+            value_error=point.value_error + rung.least_squares.error * decrease + rounding,
+        )
+        if not refined.is_in_doubt:
+            target.accept(refined, target.estimate.gap)
+
+    def robust(
+        self, rms: float | None, epsilon: float | None, keeps_epsilon: bool
+    ) -> Evaluating[None]:
+        """Fit any other loss.
+
+        ``rms`` is that of the start's residuals, if it is known. ``epsilon`` is an earlier fit's.
+        """
+        target, descent, loss = self.target, self.descent, self.target.loss
+        typical = self._choose_start()
+        sigma = rounded_up(typical.residual / _NORMAL_MEDIAN)
+        if rms is not None and 0.25 * sigma < rms < 2 * sigma:
+            sigma = rms  # which is the more accurate, where there are no outliers
+        least = max(16 * target.coordinates.residual_error(target.estimate.theta), _TINY)
+        sigma = max(sigma, least)
+
+        if not loss.follows_residuals:
+            epsilon = loss.epsilon_for(sigma)
+        elif epsilon is None or not keeps_epsilon:
+            earlier = epsilon / loss.epsilon_for(1.0) if epsilon else sigma
+            first = earlier if 0.25 * sigma < earlier < 2 * sigma else sigma
+            found = yield from fit_scale(descent, first, max(_LEAST_SIGMA * sigma, least))
+            epsilon = loss.epsilon_for(found)
+            sigma = found
+        if epsilon != target.epsilon:
+            target.set_epsilon(epsilon)
+        if descent.point is not None and descent.point.shape != target.shape:
+            descent.forget_hessian()
+
+        # The optimum's loss may exceed the start's by as much as the start's penalty.
+        shape = target.shape
+        pulled = target.penalty.value(target.estimate.theta[:-1]) / min(shape.high, -shape.low)
+        width = max(sigma, min(pulled, typical.deviation), _LEAST_RESIDUAL * typical.deviation)
+        deadline = self._deadline(math.inf)
+        if not shape.has_kink:
+            yield from continuation.narrow_smooth(descent, width, deadline)
+            self._settle_tolerance()
+            yield from descent.run(shape, Prove(), deadline)
+        elif not self._prefers_interior_point():
+            yield from continuation.narrow_kink(descent, width, deadline, self._settle_tolerance)
+        yield from self._last_resort()
+
+    def _choose_start(self) -> Typical:
+        """Start from the median instead, if outliers have thrown the start far off."""
+        target = self.target
+        typical = Typical.measure(self.ladder.hessian, target.index, target.estimate.theta)
+        if typical.residual > 2 * typical.deviation:
+            theta = np.zeros_like(target.estimate.theta)
+            theta[-1] = typical.level
+            target.estimate = Estimate(theta)
+            typical = typical._replace(residual=typical.deviation)
+        self._limit_tolerance(typical)
+        return typical
+
+    def _limit_tolerance(self, typical: Typical) -> None:
+        size = max(typical.residual, _LEAST_RESIDUAL * typical.deviation)
+        self.target.tolerance.typical_residual = rounded_up(size) or math.inf
+
+    def _settle_tolerance(self) -> None:
+        """Measure the typical residual again, unless that left the tolerance as it was last time."""
+        target = self.target
+        before = target.tolerance.typical_residual
+        if self._settled_at != before and not target.loss.is_quadratic:
+            self._limit_tolerance(
+                Typical.measure(self.ladder.hessian, target.index, target.estimate.theta)
+            )
+            after = target.tolerance.typical_residual
+            self._settled_at = after if after >= 0.25 * before else math.nan
+
+    def _prefers_interior_point(self) -> bool:
+        coordinates = self.target.coordinates
+        has_few_rows = coordinates.n_rows < _FEW_ROWS * len(coordinates.free)
+        return has_few_rows and self.ladder.has_interior_point
+
+    def _deadline(self, passes: float) -> float:
+        """When descent has cost as much as the interior-point method would, if there is that."""
+        if not self.ladder.has_interior_point:
+            return math.inf
+        matrix = (
+            0.0 if self.ladder.plan.moment_passes == math.inf else self.ladder.plan.moment_passes
+        )
+        cost = _INTERIOR_ITERATIONS * (_INTERIOR_PASSES + matrix)
+        return self.passes.count + min(
+            passes, cost, 0.5 * (self.passes.max_iter - self.passes.count)
+        )
+
+    def _last_resort(self) -> Evaluating[None]:
+        """Run the interior-point method, if the fit has not converged and its rows can be had."""
+        target, ladder = self.target, self.ladder
+        if target.has_converged or not ladder.has_interior_point:
+            return
+        point = yield from self.descent.move_to(target.estimate.theta, target.shape)
+        gap = stopping.value_bound(point, point.value, point.shape, target.coordinates)
+        target.accept(point, stopping.Gap(gap))
+        if not target.has_converged:
+            assert ladder.exact is not None
+            method = InteriorPoint(target, ladder.table, ladder.exact.build)
+            method.run(self.passes.begin, self._settle_tolerance)
