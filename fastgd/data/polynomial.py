@@ -61,13 +61,13 @@ class _Tree:
         return values
 
     def error_at(self, point: Floats, errors: Floats) -> Floats:
-        """How far each monomial can move when the point's entries move by ``errors``."""
+        """How far each monomial moves, to first order, when the point's entries move by ``errors``."""
         values = self.at(point)
         moves = np.zeros(len(values))
         for level in self.levels[1:]:
             parent, factor = self.parent[level], self.factor[level]
             moves[level] = (
-                moves[parent] * (point + errors)[factor] + values[parent] * errors[factor]
+                moves[parent] * point[factor] + values[parent] * errors[factor]
             )
         return moves
 

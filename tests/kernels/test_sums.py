@@ -45,7 +45,8 @@ def test_gradient(name, **shape):
     center, thetas = rng.random(d), rng.standard_normal((2, d + 1))
     design = np.c_[X - center, np.ones(len(X))]
     r = design @ thetas.T - Y
-    slopes = (losses(r + 1e-6, name, 0.3, 0.8) - losses(r - 1e-6, name, 0.3, 0.8)) / 2e-6
+    step = np.minimum(1e-6, 0.5 * np.minimum(abs(r), abs(abs(r) - 0.3)))  # short of any kink
+    slopes = (losses(r + step, name, 0.3, 0.8) - losses(r - step, name, 0.3, 0.8)) / (2 * step)
     sums = table.gradient(center, thetas, [loss, loss])
     assert_allclose(sums[:, : d + 1], (weights * slopes.T) @ design, atol=1e-5)
     assert_allclose(

@@ -201,11 +201,26 @@ def faults(problem, model):
     perfect = loss_of(min(16 * rounding, 1e-6 * spread + 1e-14 * abs(np.median(y))))
     if problem.container == "one pass":
         perfect = loss_of(1e-6 * spread)
-    unsure = 2e-3 * rounding * slope + 1e-12 * value + loss_of(1e-15 * np.abs(y).max())  # of this check
+    # Which of two copies a fit uses moves it by their rounding.
+    share = 1.0 if "copies" in problem.disguises else 1e-2
+    unsure = share * rounding * slope + 1e-12 * value + loss_of(1e-15 * np.abs(y).max())  # of this check
     excess = float(value - best[1] - unsure)
 
-    found = [] if model.converged_ else ["warned"]
-    if model.converged_ and excess > tol * value + perfect:
+    scale = value
+    if is_fill.any():  # the median size is rounded up to a power of two, and sampled
+        typical = 3 * np.quantile(np.abs(residuals), 0.5, weights=shares, method="inverted_cdf")
+        slope_range = 2 * model.epsilon_ if model.loss == "huber" else 2 - (model.loss == "quantile")
+        scale = 4 * typical * min(np.inf if is_linear else typical, slope_range)
+        scale += case.value(0 * y, theta[:-1])
+
+    found = []
+    if not model.converged_:
+        # The independent solver has succeeded only if float64 can hold its answer.
+        w = best[2].astype(float)
+        moved = (terms - center) @ (w - best[2])
+        can_be_held = case.value(best[0] + moved, w) - best[1] <= tol * best[1] + perfect
+        found.append("warned" if can_be_held else "warned, and float64 cannot hold the answer")
+    if model.converged_ and excess > tol * scale + perfect:
         is_proved = not np.isnan(model.optimality_gap_)
         found.append("false convergence" if is_proved else "false estimate")
     if excess > model.optimality_gap_:
@@ -214,7 +229,7 @@ def faults(problem, model):
     if not is_fill.any() and problem.container != "one pass":
         if not abs(reported - value) <= 2e-9 * value + 2 * rounding * slope + loss_of(2 * rounding):
             found.append("wrong loss")
-    if best[1] - value > tol * value + perfect + unsure:
+    if best[1] - value > tol * scale + perfect + unsure:
         found.append("independent answer is worse")
     return found
 

@@ -41,15 +41,19 @@ def well_conditioned(case, noise):
     sizes = np.sqrt(((root * case.terms) ** 2).sum(axis=0))
     # The penalty takes part, so that it is well conditioned too.
     pull = np.sqrt(case.l2) + case.l1 / noise
-    stacked = np.r_[root * columns, pull * coefficients, columns, coefficients].T
-    measured, kept = slice(m + d), stacked[:0]
-    for column in stacked:
-        for _ in range(2):
-            column = column - (kept[:, measured] @ column[measured]) @ kept
-        length = np.sqrt(column[measured] @ column[measured])
-        if length > 4e-15 * (np.abs(column[-d:]) @ sizes):
-            kept = np.r_[kept, [column / length]]
-    return kept.T[m + d : -d].astype(float), kept.T[-d:].astype(float)
+    rows = np.r_[root * columns, pull * coefficients]
+    combinations, basis = np.zeros((0, len(rows.T)), LONG), np.zeros((0, len(rows)), LONG)
+    for combination in np.eye(len(rows.T), dtype=LONG):
+        for _ in range(3):
+            column = rows @ combination
+            shares = basis @ column
+            combination = combination - shares @ combinations
+        column -= shares @ basis
+        length = np.sqrt(column @ column)
+        if length > 4e-15 * (np.abs(coefficients @ combination) @ sizes):
+            combinations = np.r_[combinations, [combination / length]]
+            basis = np.r_[basis, [column / length]]
+    return (columns @ combinations.T).astype(float), coefficients @ combinations.T
 
 
 def by_qr(case, A, M, y):
@@ -105,7 +109,7 @@ def by_clarabel(case, A, M, y):
 
 
 def optimum(case, noise):
-    """The residuals and the objective at the minimum, or None. ``noise`` is the residuals' size."""
+    """The residuals, objective and coefficients at the minimum, or None, for noise of this size."""
     counted = case.shares > 0
     case = case._replace(terms=case.terms[counted], y=case.y[counted], shares=case.shares[counted])
     # Solve in units of the noise, about the median.
@@ -122,9 +126,10 @@ def optimum(case, noise):
         solver = by_qr
     elif is_linear and not case.l2:
         solver = by_highs
-    phi = solver(scaled, A, M, y) if A.size else np.zeros(0)
+    phi = solver(scaled, A, M.astype(float), y) if A.size else np.zeros(0)
     if phi is None:
         return None
     residuals = np.zeros(len(counted))
     residuals[counted] = noise * (A @ phi - y)
-    return residuals, case.value(residuals[counted], noise * (M @ phi))
+    w = noise * (M @ phi)
+    return residuals, case.value(residuals[counted], w), w

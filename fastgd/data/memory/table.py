@@ -176,9 +176,14 @@ class Table(Selection):
         # This is the squared error's gradient at theta = 0, for the targets -factors.
         targets = as_targets(self._for_all_rows(-factors)[:, None])
         assert targets is not None
-        data = Data(self._pass_for_sums(True)[0].X, targets, as_weights(None, 0))
+        data = self._unweighted._pass_for_sums(True)[0]._replace(y=targets)
         zero = np.zeros((1, self.width + 1))
-        return self._gradient(data, center, zero, [SQUARED], True)[0, : self.width + 1]
+        return self._unweighted._gradient(data, center, zero, [SQUARED], True)[0, : self.width + 1]
+
+    @lazy
+    def _unweighted(self) -> Self:
+        """A table of its own, since kernels leave weights in the scratch that a table keeps."""
+        return self._with(weights=as_weights(None, 0))
 
     def moments(self, *, diagonal: bool = False) -> Moments:
         """Means, and the covariance matrix or only its diagonal, of the terms and targets."""

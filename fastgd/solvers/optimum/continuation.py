@@ -13,7 +13,7 @@ _FIRST_ACCURACY = 1e-4  # of a stage that is only a start for the next
 _HUBER_NARROWING = 8.0  # from one stage to the next
 _KINK_NARROWING = 0.15, 0.5  # beyond these shares, a stage starts too far off or gains too little
 _AIM = 0.5  # the share of the allowed gap that the last stage's smoothing should take
-_MOST = 0.8  # and the share that it may take, which leaves the rest to the descent
+_MOST = 0.75  # and the share that it may take, which leaves the rest to the descent
 _STAGE_ACCURACY = 0.03  # of a stage, as a share of the smoothing gap that it is expected to have
 
 

@@ -58,7 +58,10 @@ class Coordinates:
     @lazy
     def magnitudes(self) -> Floats:
         """The size of the values whose rounding each term carries."""
-        return with_intercept(self.moments.term_rounding(1.0), 1.0)
+        sizes = self.moments.magnitudes
+        if self.moments.basis is not None:
+            sizes = np.maximum(sizes, self.moments.term_rounding(1.0))
+        return with_intercept(sizes, 1.0)
 
     @lazy
     def sizes(self) -> Floats:
@@ -88,8 +91,8 @@ class Coordinates:
 
         Rows are spread over several parts, tiles and lanes, which is what the divisor allows for.
         """
-        return EPS * (1.0 + math.sqrt(self.n_rows) / 100)
+        return 0.5 * EPS * (1.0 + math.sqrt(self.n_rows) / 50)
 
     def residual_error(self, theta: Floats) -> float:
         """The rounding error of a typical residual at theta."""
-        return EPS * float(abs(theta).dot(self.sizes))
+        return 0.5 * EPS * float(abs(theta).dot(self.sizes))

@@ -7,7 +7,7 @@ from typing import Protocol
 from fastgd.kernels.losses import SQUARED, LossShape
 from fastgd.kernels.machine.arrays import Floats
 from fastgd.solvers.optimum import stopping
-from fastgd.solvers.optimum.ladder import Ladder, Rung
+from fastgd.solvers.optimum.ladder import WORKING_SET, Ladder, Rung
 from fastgd.solvers.optimum.methods.base import Method
 from fastgd.solvers.optimum.methods.conjugate_gradients import ConjugateGradients
 from fastgd.solvers.optimum.methods.lbfgs import LBFGS
@@ -20,7 +20,7 @@ from fastgd.solvers.optimum.target import Evaluating, Target
 
 _BRISK = 0.2  # while each step leaves under this share of the gap, a new Hessian would not pay
 _STREAM_PERIOD = 2  # passes that a new Hessian is taken to cost, where reading is the expense
-_DIAGONAL_PERIOD = 20  # a new diagonal is cheap, but discards what L-BFGS has learnt
+_WORKING_SET_PERIOD = 2  # one pass for the diagonal, and one for the set
 _MAX_IDLE_STEPS = 4  # in a row that fail, or that predict no more than rounding, before a stall
 _FIRST_DAMPING = 0.03  # as in ``hessian_weights``; tuned on the benchmarks
 _DAMPING_RANGE = 1e-6, 1.0
@@ -100,7 +100,8 @@ class Descent:
                 stalls = 0
             elif is_spent:
                 return False
-            if shape is not SQUARED:
+            self._weighted = None
+            if shape is not SQUARED and (stalls or self._period() < math.inf):
                 weighting = Weighting(self.target.index, self.point, self._damping)
                 weighted = self.rung.kind.build(self.ladder.hessian.weighted(weighting))
                 self._weighted = weighted if weighted.curvature > 0 else None
@@ -130,8 +131,10 @@ class Descent:
 
     def _period(self) -> float:
         """The steps that cost as much as weighting the Hessian anew."""
-        if self.rung.kind.is_diagonal:
-            return _DIAGONAL_PERIOD
+        if self.rung.kind is WORKING_SET:
+            return _WORKING_SET_PERIOD
+        if not self.rung.kind.is_exact:  # it would discard what L-BFGS has learnt, for little gain
+            return math.inf
         if self.ladder.hessian.source.resident is None:
             return _STREAM_PERIOD
         return max(1, round(self.ladder.plan.moment_passes))
@@ -175,7 +178,7 @@ class Descent:
         point, preconditioner = method.point, method.preconditioner
         error = self.target.coordinates.residual_error(point.theta)
         noise = error * math.sqrt(point.shape.slope * abs(point.curved))
-        if self.rung.kind.is_diagonal and not preconditioner.error < 1:
+        if not self.rung.kind.is_exact:
             return stopping.ASSUMED_EIGENVALUE * 0.5 * noise**2
         if self.target.penalty.is_smooth:
             noise += point.gradient_error * preconditioner.amplification * math.sqrt(method.scale)

@@ -39,6 +39,7 @@ class Kind:
 
     construct: Callable[[Hessian, Moments], Preconditioner]
     is_diagonal: bool  # whether variances are all that it needs of the moments
+    is_exact: bool  # whether it inverts the Hessian that it is given
     l1_method: type[Method] = ProximalNewton
 
     def build(self, hessian: Hessian) -> Preconditioner:
@@ -46,10 +47,10 @@ class Kind:
         return self.construct(hessian, hessian.moments(diagonal=self.is_diagonal))
 
 
-MATRIX = Kind(lambda hessian, moments: Cholesky(hessian, moments).completed, False)
-L1_MATRIX = Kind(Cholesky, False)  # only the terms that are not zero will ever be factored
-DIAGONAL = Kind(Diagonal, True, OrthantWise)
-WORKING_SET = Kind(Diagonal, True, WorkingSet)
+MATRIX = Kind(lambda hessian, moments: Cholesky(hessian, moments).completed, is_diagonal=False, is_exact=True)
+L1_MATRIX = Kind(Cholesky, is_diagonal=False, is_exact=True)  # only its support is ever factored
+DIAGONAL = Kind(Diagonal, is_diagonal=True, is_exact=False, l1_method=OrthantWise)
+WORKING_SET = Kind(Diagonal, is_diagonal=True, is_exact=False, l1_method=WorkingSet)
 
 
 @dataclass
@@ -61,6 +62,7 @@ class Rung:
     moments: Moments | None
     patience: float = math.inf  # the steps after which the next rung is worth its cost
     given: Callable[[], Preconditioner] | None = None  # if the preconditioner is already at hand
+    _scaled: tuple[int, Preconditioner] | None = None
 
     @lazy
     def least_squares(self) -> Preconditioner:
@@ -71,12 +73,15 @@ class Rung:
         return self.kind.construct(self.hessian, self.moments)
 
     def for_curvature(self, curvature: float) -> Preconditioner:
-        """One for a loss with this second derivative in every row, up to a factor."""
+        """One for a loss with about this second derivative in every row, up to a factor."""
         plain = self.least_squares
-        if not self.hessian.ridge or 0.5 < curvature < 2:
+        power = round(math.log(curvature, 4))  # within a factor of 2 is near enough
+        if not (self.hessian.ridge and power):
             return plain
-        scaled = replace(self.hessian, divisor=self.hessian.divisor / curvature)
-        return self.kind.construct(scaled, plain.moments)
+        if self._scaled is None or self._scaled[0] != power:
+            scaled = replace(self.hessian, divisor=self.hessian.divisor / 4.0**power)
+            self._scaled = power, self.kind.construct(scaled, plain.moments)
+        return self._scaled[1]
 
 
 class Ladder:
@@ -108,7 +113,7 @@ class Ladder:
     def exact(self) -> Kind | None:
         """The cheapest kind that inverts any weighted Hessian of these rows, if there is one."""
         if self._split is not None and self._split.is_one_hot:
-            return Kind(partial(eliminate_one_hot, self._split), True)
+            return Kind(partial(eliminate_one_hot, self._split), is_diagonal=True, is_exact=True)
         return MATRIX if self.has_small_matrix else None
 
     @property
@@ -176,7 +181,7 @@ class Ladder:
         elif plan.start == "rows":
             yield Rung(DIAGONAL, self.hessian, moments, _CHECKING_PASSES)
             directions = row_space.orthonormal_rows(self.hessian)
-            kind = Kind(partial(Block, directions=directions, spans_rows=True), True)
+            kind = Kind(partial(Block, directions=directions, spans_rows=True), is_diagonal=True, is_exact=True)
             yield Rung(kind, self.hessian, moments)
         elif self._penalty.is_smooth:
             yield from self._smooth_rungs(moments)
@@ -192,7 +197,7 @@ class Ladder:
         if exact is None or (exact is MATRIX and self._penalty):
             kind = DIAGONAL
             if self._split is not None and len(self._split.dense_directions):
-                kind = Kind(partial(Block, directions=self._split.dense_directions), True)
+                kind = Kind(partial(Block, directions=self._split.dense_directions), is_diagonal=True, is_exact=False)
             yield Rung(kind, hessian, variances, matrix_passes)
         if exact is not None:
             yield Rung(exact, hessian, variances if exact.is_diagonal else None)

@@ -24,6 +24,7 @@ _CURVED_ROWS_PER_TERM = 3  # the fewest in a sample, beside a fixed number for n
 _CURVED_ROWS = 256
 _COPIED_VALUES = 2**22  # a sample up to this size is copied, which spares scattering its weights
 _SAMPLE_GROWTH = 8.0  # after a sample has missed some direction altogether
+_LEAST_ROOM = 0.15  # share of the allowed gap that smoothing must leave for the descent
 _MAX_FAILURES = 3  # of proofs on all the rows
 _NEGLIGIBLE = (
     1e-6  # share of the allowed gap; with less left to gain, descent will not help a proof
@@ -69,9 +70,9 @@ class Prove:
         if gap.size > allowed and decrease <= room:
             gap = min(gap, self._bound(descent, method, decrease, room))
         target.accept(point, gap)
-        if gap.size <= allowed or room <= 0:  # the second asks for narrower smoothing
+        if gap.size <= allowed or room < _LEAST_ROOM * allowed:  # which asks for less smoothing
             return Verdict.DONE
-        is_exact = not descent.rung.kind.is_diagonal
+        is_exact = descent.rung.kind.is_exact
         if self._failures >= _MAX_FAILURES or (is_exact and decrease <= _NEGLIGIBLE**2 * room):
             return Verdict.STALLED
         return Verdict.CONTINUE

@@ -19,6 +19,7 @@ _LEAST_ROOM = 0.05  # of that mean, which the clipped rows must leave for the up
 _MAX_CHANGE = 20.0  # the factor by which sigma may fall in a round
 _SETTLED = 1e-4  # a relative change of sigma below this ends the search
 _MAX_ROUNDS = 60
+_BUDGET = 0.3  # of max_iter; only a sigma that is sinking to zero takes so long
 _ROUND_PASSES = 20  # the most in one round; the next goes on from where it ended
 
 
@@ -40,6 +41,7 @@ def fit_scale(descent: Descent, sigma: float, least: float) -> Evaluating[float]
     change = 1.0
     relaxation = 1.0  # the share of each update that is taken, in logarithms
     last_update = 0.0
+    last_pass = descent.passes.count + _BUDGET * descent.passes.max_iter
     for _ in range(_MAX_ROUNDS):
         target.set_epsilon(target.loss.epsilon_for(sigma))
         epsilon = _HUBER.epsilon_for(sigma)
@@ -58,7 +60,7 @@ def fit_scale(descent: Descent, sigma: float, least: float) -> Evaluating[float]
         last_update = update
         ratio = max(math.exp(update * relaxation), lowest)
         change = abs(ratio - 1)
-        if change < _SETTLED:
+        if change < _SETTLED or descent.passes.count >= last_pass:
             break
         sigma *= ratio
     return sigma

@@ -306,7 +306,8 @@ class _Fit:
             self.ladder.hessian,
             self.ladder.factored,
         )
-        is_exact = objective.loss.is_quadratic and reason == "converged" and hessian.can_read
+        is_linear = objective.loss.is_quadratic and objective.penalty.is_smooth
+        is_exact = is_linear and reason == "converged" and hessian.can_read
         if is_exact and matrix and matrix.hessian is hessian and isinstance(hessian.source, Table):
             return refined_powers(hessian.source, model, matrix)
         return model.powers()

@@ -20,15 +20,15 @@ from fastgd.solvers.penalty import Penalty
 
 # A perfect fit has no value for ``tol`` to be a share of. Its residuals may be this many times
 # their rounding error, which leaves room for that error in the bound as well as in the fit.
-_ROUNDING_ALLOWANCE = 16.0
+_ROUNDING_ALLOWANCE = 32.0
 # Huge coefficients that cancel have a large rounding error, which must not excuse a poor fit.
 # So that allowance never exceeds this share of the spread of y, beyond the rounding of y itself.
 _MAX_ALLOWANCE = 1e-6
 # Outliers in y inflate the objective, and must not loosen ``tol``. So it is relative to no more
-# than this many times the loss of a typical row. Log-normal noise stays below that up to sigma 2.6.
-_MAX_INFLATION = 30.0
+# than this many times the loss of a residual of the median size, which normal noise stays below.
+_MAX_INFLATION = 4.0
 # Where there is no bound, the preconditioned Hessian is taken to have no eigenvalue below this.
-ASSUMED_EIGENVALUE = 1e-6
+ASSUMED_EIGENVALUE = 1e-12
 
 
 class Gap(NamedTuple):
@@ -57,7 +57,7 @@ class Tolerance:
         y = moments.width + target
         level = abs(float(moments.origin[y] + moments.offset[y]))
         spread = math.sqrt(moments.variance[y])
-        return cls(tol, _MAX_ALLOWANCE * spread + 2 * _ROUNDING_ALLOWANCE * EPS * level)
+        return cls(tol, _MAX_ALLOWANCE * spread + _ROUNDING_ALLOWANCE * EPS * level)
 
     def scale(self, value: float, penalty: float, shape: LossShape) -> float:
         """What ``tol`` is a share of: the value, but not as outliers inflate it."""

@@ -9,6 +9,7 @@ from fastgd.solvers.optimum import continuation, stopping
 from fastgd.solvers.optimum.descent import Descent
 from fastgd.solvers.optimum.ladder import Ladder
 from fastgd.solvers.optimum.methods.interior_point import InteriorPoint
+from fastgd.solvers.optimum.methods.line_search import within
 from fastgd.solvers.optimum.monitors import Prove
 from fastgd.solvers.optimum.passes import Passes
 from fastgd.solvers.optimum.residuals import Typical, rounded_up
@@ -56,7 +57,7 @@ class TargetFit:
         rung = self.descent.rung
         if point is None or not target.has_converged or rung.hessian.share < 1:
             return
-        if rung.kind.is_diagonal and not rung.least_squares.error < 1:
+        if not (rung.kind.is_exact and rung.least_squares.error < 1):
             return
         step = -rung.least_squares.solve(point.gradient)
         decrease = -0.5 * float(point.gradient.dot(step))
@@ -123,7 +124,7 @@ class TargetFit:
         return typical
 
     def _limit_tolerance(self, typical: Typical) -> None:
-        size = max(typical.residual, _LEAST_RESIDUAL * typical.deviation)
+        size = within(typical.residual, _LEAST_RESIDUAL * typical.deviation, 2 * typical.deviation)
         self.target.tolerance.typical_residual = rounded_up(size) or math.inf
 
     def _settle_tolerance(self) -> None:

@@ -31,7 +31,6 @@ from fastgd.solvers.optimum.target import Estimate, Target
 
 _MAX_ITERATIONS = 150
 _TO_BOUNDARY = 0.995  # the share of the way to the nearest bound that a step may go
-_OUTLIER = 1e3  # times the typical product s * z; a row that would start above it starts at a bound
 _EXHAUSTED = 1e-5  # share of the allowed gap; a sum of s * z below it leaves only rounding to blame
 _SIGNS = np.array([[1.0], [-1.0]])  # how each of the two slacks moves with u
 
@@ -102,11 +101,19 @@ class _Pieces:
             theta[:-1]
         )
 
-    def fenchel_gap(self, arguments: Floats, duals: Floats, slacks: Floats) -> float:
-        """The sum of f(t) less its lower bound by each u. No term of it can cancel another."""
+    def fenchel_gap(
+        self, arguments: Floats, duals: Floats, slacks: Floats, error: float = 0.0
+    ) -> float:
+        """The sum of f(t) less its lower bound by each u, at worst if residuals are off by ``error``.
+
+        No term of it can cancel another.
+        """
         slope = arguments - self.shift - self.softness * duals
+        if error:
+            slope = slope + _SIGNS * error * (np.arange(len(slope)) < self.n_row_pieces)
         move = np.clip(slope / np.maximum(self.softness, 1 / HUGE), -slacks[0], slacks[1])
-        return float(move.dot(slope - 0.5 * self.softness * move))
+        gaps = move * (slope - 0.5 * self.softness * move)
+        return float((gaps.max(axis=0) if error else gaps).sum())
 
 
 @dataclass
@@ -170,11 +177,12 @@ class InteriorPoint:
                 before_iteration()
                 system = self._linearize(iterate)
                 objective = pieces.objective(iterate.theta, system.arguments)
-                if objective <= target.estimate.value and not target.has_converged:
-                    target.estimate = Estimate(iterate.theta, objective, target.estimate.gap)
                 gap = pieces.fenchel_gap(system.arguments, iterate.duals, iterate.slacks)
-                if gap <= target.allowed_gap(iterate.theta, objective):
-                    on_arrival()
+                is_near = gap <= target.allowed_gap(iterate.theta, objective)
+                if (is_near or objective < target.estimate.value) and not target.has_converged:
+                    target.estimate = Estimate(iterate.theta, objective)
+                    if is_near:
+                        on_arrival()
                 allowed = target.allowed_gap(iterate.theta, objective)
                 if gap <= allowed and self._conclude(iterate, system):
                     return
@@ -183,23 +191,18 @@ class InteriorPoint:
                 iterate = self._step(iterate, system)
 
     def _start(self, theta: Floats) -> _Iterate:
-        """A start with B' u = 0, but for outliers, and with products s * z of like size."""
+        """A start with B' u = 0, and with products s * z of like size."""
         pieces = self._pieces
         low, high = pieces.low, pieces.high
-        duals = np.where((low < 0) & (high > 0), 0.0, 0.5 * (low + high))
-        if pieces.n_sides == 2:  # the two sides of a row must cancel
-            size = np.abs(duals[: pieces.n_row_pieces]).reshape(2, -1).min(axis=0)
-            duals[: pieces.n_row_pieces] = np.append(size, -size)
+        duals = np.zeros(len(low))
+        if pieces.n_sides == 2:  # each side of a dead zone has a bound at 0, and the two must cancel
+            rows = len(pieces.shares)
+            duals[:rows] = 0.5 * np.minimum(high[:rows], -low[rows : 2 * rows])
+            duals[rows : 2 * rows] = -duals[:rows]
         slacks = np.array([duals - low, high - duals])
         slope = pieces.arguments(theta) - pieces.shift - pieces.softness * duals
         multipliers = np.maximum(-_SIGNS * slope, 0.0)
-        products = (slacks * multipliers).sum(axis=0)
-        limit = _OUTLIER * float(np.median(products[products > 0]) if products.any() else 1.0)
-        is_outlier = slacks * multipliers > limit
-        mu = float(np.minimum(products, limit).mean()) or self.target.estimate.value / len(low)
-        slacks[is_outlier] = limit / multipliers[is_outlier]
-        slacks[is_outlier[::-1]] = (high - low - slacks[::-1])[is_outlier[::-1]]
-        duals = np.where(is_outlier.any(axis=0), low + slacks[0], duals)
+        mu = max(float(np.vdot(slacks, multipliers)), self.target.estimate.value) / len(low)
         return _Iterate(theta, duals, slacks, multipliers + mu / slacks)
 
     def _linearize(self, iterate: _Iterate) -> _Linearization:
@@ -264,10 +267,10 @@ class InteriorPoint:
         for theta in candidates:
             arguments = system.arguments if theta is iterate.theta else pieces.arguments(theta)
             apart = (theta - dual_theta)[:-1]
-            gap = pieces.fenchel_gap(arguments, duals, slacks)
+            rounding = target.coordinates.residual_error(theta)
+            gap = pieces.fenchel_gap(arguments, duals, slacks, rounding)
             gap += 0.5 * target.penalty.l2 * apart.dot(apart)
-            rounding = target.shape.upper_bound(target.coordinates.residual_error(theta))
-            bound = (math.sqrt(abs(gap)) + left + math.sqrt(rounding)) ** 2
+            bound = (math.sqrt(gap) + left) ** 2
             estimate = Estimate(theta, pieces.objective(theta, arguments), Gap(bound))
             is_finished = bound <= target.allowed_gap(theta, estimate.value)
             if is_finished or (bound < target.estimate.gap.size and not target.has_converged):

@@ -15,7 +15,10 @@ from fastgd.solvers.optimum.preconditioners.hessian import Hessian
 from fastgd.solvers.optimum.preconditioners.subspace import complete
 
 _MAX_DENSE_TERMS = 64  # each costs as much as a pass, and 16 bytes for every term
-_DENSE_SHARE = 0.01  # of the rows, in which a dense term is stored; at most 100 levels can have it
+# The share of the rows that store a dense term. Rarer terms are set apart only if that leaves the
+# rest one-hot, as the levels of a small factor beside a large one may.
+_DENSE_SHARE = 0.1
+_SET_APART_SHARE = 0.01
 
 
 def _stored_counts(chunk: Chunk) -> Floats:
@@ -50,11 +53,13 @@ class Split(NamedTuple):
         hessian.before_pass()
         counts = hessian.source.reduce(_stored_counts)
         dense = np.argsort(-counts, kind="stable")[:_MAX_DENSE_TERMS]
-        dense = dense[counts[dense] >= _DENSE_SHARE * coordinates.n_rows]
+        dense = dense[counts[dense] >= _SET_APART_SHARE * coordinates.n_rows]
         is_sparse = coordinates.free[:-1].copy()
         is_sparse[dense] = False
         hessian.before_pass()
         is_one_hot = hessian.source.reduce(partial(_crowded_rows, is_sparse)) == 0
+        if not is_one_hot:
+            dense = dense[counts[dense] >= _DENSE_SHARE * coordinates.n_rows]
         entries = np.append(dense, len(counts))
         entries = entries[coordinates.free[entries]]
         directions = np.zeros((len(entries), len(counts) + 1))
