@@ -169,6 +169,14 @@ class Moments:
         offset = (self.origin - mean) + self.offset
         return replace(self, origin=mean, offset=offset, covariance=self.covariance.copy())
 
+    def of_terms(self, terms: Indices) -> "Moments":
+        """The diagonal moments of only these terms, as plain columns, and of the targets."""
+        kept = np.append(terms, np.arange(self.width, len(self.origin)))
+        variance = self.variance[kept]
+        variance[: len(terms)] *= ~self.constant[terms]
+        parts = self.origin[kept], self.offset[kept], variance
+        return Moments(self.weight, self.n_rows, len(terms), *parts)
+
     def diagonal(self) -> Self:
         """The same moments without the covariances."""
         return replace(self, covariance=self.variance.copy())

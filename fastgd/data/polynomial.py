@@ -66,9 +66,7 @@ class _Tree:
         moves = np.zeros(len(values))
         for level in self.levels[1:]:
             parent, factor = self.parent[level], self.factor[level]
-            moves[level] = (
-                moves[parent] * point[factor] + values[parent] * errors[factor]
-            )
+            moves[level] = moves[parent] * point[factor] + values[parent] * errors[factor]
         return moves
 
     @lazy

@@ -42,6 +42,11 @@ class LossShape(NamedTuple):
         """The length of the range of residuals over which the loss is curved."""
         return (self.high - self.low) / self.slope
 
+    @property
+    def middle(self) -> float:
+        """The residual in the middle of that range."""
+        return 0.5 * (self.low + self.high) / self.slope
+
     def smoothed(self, width: float) -> "LossShape":
         """The same loss with its curved range widened to at least ``width``."""
         return self._replace(slope=min(self.slope, (self.high - self.low) / width))

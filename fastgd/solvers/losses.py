@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from fastgd.kernels.losses import HUGE, SQUARED, LossShape
+from fastgd.lazy import lazy
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Loss(ABC):
     def shape(self, epsilon: float) -> LossShape:
         """The loss for a known epsilon, which is NaN if the loss has none."""
 
-    @property
+    @lazy
     def is_quadratic(self) -> bool:
         """Whether this is the squared error, which moments describe completely."""
         return self.shape(1.0) == SQUARED

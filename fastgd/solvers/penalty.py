@@ -35,11 +35,12 @@ class Penalty(NamedTuple):
 
         It is zero at the optimum, and elsewhere measures how far the KKT conditions are violated.
         """
+        # The subdifferential of |w| is sign(w), or at zero whatever in [-1, 1] cancels the most.
         w = theta[:-1]
+        pull = np.minimum(np.maximum(-gradient[:-1], -self.l1), self.l1)
+        np.copysign(self.l1, w, out=pull, where=w != 0)
         least = gradient.copy()
-        least[:-1] += np.where(
-            w == 0, -np.clip(gradient[:-1], -self.l1, self.l1), self.l1 * np.sign(w)
-        )
+        least[:-1] += pull
         return least
 
     def kink_slope(self, theta: Floats, step: Floats, side: float) -> float:

@@ -72,7 +72,11 @@ def draw(seed):
     m, d = SHAPES[rng.choice(len(SHAPES), p=[0.15, 0.15, 0.12, 0.22, 0.18, 0.07, 0.07, 0.04])]
     X = rng.standard_normal((m, d)) + rng.choice([0, 0.7]) * rng.standard_normal((m, 1))
     noise = 10 ** rng.uniform(-2, 0.5)
-    y = 3 + X[:, :5] @ rng.standard_normal(min(d, 5)) + noise * rng.standard_t(rng.choice([2, 30]), m)
+    y = (
+        3
+        + X[:, :5] @ rng.standard_normal(min(d, 5))
+        + noise * rng.standard_t(rng.choice([2, 30]), m)
+    )
     loss = str(rng.choice(list(LOSSES)))
     names = ["levels", "rare dummies", "twins", "copies", "shifts", "scales", "powers"]
     disguises = [name for name in names if rng.random() < 0.22]
@@ -182,7 +186,9 @@ def faults(problem, model):
     settings = model.loss, model.epsilon_, model.quantile, *penalties(model), model.fit_intercept
     case = Case(terms, y, shares, *settings)
     best = optimum(case, noise)
-    if best is None or np.any((np.abs(best[0]) < 0.1 * np.abs(y - np.median(y)))[is_fill & (shares > 0)]):
+    if best is None or np.any(
+        (np.abs(best[0]) < 0.1 * np.abs(y - np.median(y)))[is_fill & (shares > 0)]
+    ):
         return ["no independent answer"]
 
     residuals = (terms - center) @ theta[:-1] + (theta[-1] - y.astype(LONG))
@@ -203,13 +209,17 @@ def faults(problem, model):
         perfect = loss_of(1e-6 * spread)
     # Which of two copies a fit uses moves it by their rounding.
     share = 1.0 if "copies" in problem.disguises else 1e-2
-    unsure = share * rounding * slope + 1e-12 * value + loss_of(1e-15 * np.abs(y).max())  # of this check
+    unsure = (
+        share * rounding * slope + 1e-12 * value + loss_of(1e-15 * np.abs(y).max())
+    )  # of this check
     excess = float(value - best[1] - unsure)
 
     scale = value
     if is_fill.any():  # the median size is rounded up to a power of two, and sampled
         typical = 3 * np.quantile(np.abs(residuals), 0.5, weights=shares, method="inverted_cdf")
-        slope_range = 2 * model.epsilon_ if model.loss == "huber" else 2 - (model.loss == "quantile")
+        slope_range = (
+            2 * model.epsilon_ if model.loss == "huber" else 2 - (model.loss == "quantile")
+        )
         scale = 4 * typical * min(np.inf if is_linear else typical, slope_range)
         scale += case.value(0 * y, theta[:-1])
 

@@ -80,7 +80,9 @@ def pieces(case, A, M, y):
     if case.l1:
         found.append((len(y) * case.l1 * M, zeros - 1, zeros + 1, zeros, zeros))
     if case.l2:
-        found.append((np.sqrt(len(y) * case.l2) * M, zeros - np.inf, zeros + np.inf, zeros, zeros + 1))
+        found.append(
+            (np.sqrt(len(y) * case.l2) * M, zeros - np.inf, zeros + np.inf, zeros, zeros + 1)
+        )
     return [np.concatenate(part) for part in zip(*found, strict=True)]
 
 

@@ -219,8 +219,16 @@ class Table(Selection):
         for start in range(0, self.n_rows, size):
             stop = min(start + size, self.n_rows)
             rows = self.rows[start:stop] if self.rows.size else slice(start, stop)
-            block = features.take(self.rows, start, stop) if whole is None else whole[rows]
+            if whole is None:
+                block = features.take(self.rows, start, stop)
+            else:  # slicing CSR copies it, even whole
+                block = whole if stop - start == len(self.y) and not self.rows.size else whole[rows]
             yield self.with_terms(block[:, terms], rows)
+
+    def copy_of_terms(self, terms: Indices) -> Self:
+        """A table of only these terms."""
+        blocks = list(self._term_blocks(terms))
+        return blocks[0] if len(blocks) == 1 else self.stack(blocks)
 
     def term_moments(self, terms: Indices) -> Moments:
         """The moments of only these terms, and of the targets."""

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from fastgd.kernels.machine.arrays import Floats
 from fastgd.solvers.optimum.descent import Descent
 from fastgd.solvers.optimum.methods.line_search import within
@@ -11,10 +13,10 @@ from fastgd.solvers.optimum.target import Evaluating
 
 _FIRST_ACCURACY = 1e-4  # of a stage that is only a start for the next
 _HUBER_NARROWING = 8.0  # from one stage to the next
-_KINK_NARROWING = 0.15, 0.5  # beyond these shares, a stage starts too far off or gains too little
-_AIM = 0.5  # the share of the allowed gap that the last stage's smoothing should take
+_KINK_NARROWING = 0.12, 0.75  # beyond these shares, a stage starts too far off or gains too little
+_AIM = 0.55  # the share of the allowed gap that the last stage's smoothing should take
 _MOST = 0.75  # and the share that it may take, which leaves the rest to the descent
-_STAGE_ACCURACY = 0.03  # of a stage, as a share of the smoothing gap that it is expected to have
+_STAGE_ACCURACY = 0.03  # of a stage, as a share of its smoothing gap
 
 
 def narrow_smooth(descent: Descent, width: float, deadline: float) -> Evaluating[None]:
@@ -34,7 +36,6 @@ def narrow_kink(
     ``settle_tolerance`` is called when the fit is near its end, and may tighten the tolerance.
     """
     target = descent.target
-    accuracy = _FIRST_ACCURACY
     earlier: tuple[float, Floats] | None = None  # the last stage's width and solution
 
     def allowed() -> float:
@@ -42,7 +43,7 @@ def narrow_kink(
 
     while True:
         shape = target.shape.smoothed(width)
-        if not (yield from descent.run(shape, Approach(accuracy), deadline)):
+        if not (yield from descent.run(shape, Approach(0.0, _STAGE_ACCURACY), deadline)):
             return
         assert descent.point is not None
         if descent.point.smoothing_gap <= _MOST * allowed():
@@ -51,18 +52,17 @@ def narrow_kink(
             if not (yield from descent.run(shape, Prove(), deadline)) or target.has_converged:
                 return
         point = descent.point
-        if width <= target.coordinates.residual_error(point.theta) or not point.smoothing_gap > 0:
+        if width <= point.residual_error or not point.smoothing_gap > 0:
             return
 
         # The smoothing gap falls with the square of the width, while many rows are curved.
         share = within(math.sqrt(_AIM * allowed() / point.smoothing_gap), *_KINK_NARROWING)
-        scale = target.tolerance.scale(point.kinked_value, point.penalty, target.shape)
-        accuracy = min(accuracy, _STAGE_ACCURACY * share**2 * point.smoothing_gap / scale)
-        narrower = share * width
-        if earlier is not None:
-            # While the same rows are curved, the solution moves in proportion to the width.
-            move = (point.theta - earlier[1]) * (width - narrower) / (earlier[0] - width)
-            ahead = (point.theta + move) * (point.theta != 0)
-            yield from descent.move_to(ahead, target.shape.smoothed(narrower))
+        narrower = target.shape.smoothed(share * width)
+        if earlier is None:  # the same rows should stay in the middle of the curved range
+            move = np.zeros_like(point.theta)
+            move[-1] = narrower.middle - shape.middle
+        else:  # while the same rows are curved, the solution moves in proportion to the width
+            move = (point.theta - earlier[1]) * (1 - share) * width / (earlier[0] - width)
+        yield from descent.move_to((point.theta + move) * (point.theta != 0), narrower)
         earlier = width, point.theta
-        width = narrower
+        width *= share

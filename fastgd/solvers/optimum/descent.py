@@ -18,7 +18,7 @@ from fastgd.solvers.optimum.preconditioners.base import Preconditioner
 from fastgd.solvers.optimum.preconditioners.hessian import Weighting
 from fastgd.solvers.optimum.target import Evaluating, Target
 
-_BRISK = 0.2  # while each step leaves under this share of the gap, a new Hessian would not pay
+_NEWTON_STEPS = 3  # that a descent commonly still takes after a new Hessian
 _STREAM_PERIOD = 2  # passes that a new Hessian is taken to cost, where reading is the expense
 _WORKING_SET_PERIOD = 2  # one pass for the diagonal, and one for the set
 _MAX_IDLE_STEPS = 4  # in a row that fail, or that predict no more than rounding, before a stall
@@ -38,6 +38,8 @@ class Verdict(enum.Enum):
 
 class Monitor(Protocol):
     """Decides when a descent ends."""
+
+    goal: float  # the predicted decrease that it is waiting for
 
     def __call__(self, descent: "Descent", method: Method, decrease: float) -> Verdict:
         """Judge the method's point, given the decrease that it predicts for its next step."""
@@ -68,7 +70,7 @@ class Descent:
         point = self.point
         if point is None or point.theta is not theta or point.shape != shape or point.is_in_doubt:
             point = self.point = yield from self.target.evaluate(theta, shape)
-            self.target.accept(point)
+        self.target.accept(point)
         return point
 
     def forget_hessian(self) -> None:
@@ -101,12 +103,15 @@ class Descent:
             elif is_spent:
                 return False
             self._weighted = None
-            if shape is not SQUARED and (stalls or self._period() < math.inf):
+            if shape is not SQUARED and self._period() < math.inf:
                 weighting = Weighting(self.target.index, self.point, self._damping)
                 weighted = self.rung.kind.build(self.ladder.hessian.weighted(weighting))
                 self._weighted = weighted if weighted.curvature > 0 else None
 
     def _is_overdue(self) -> bool:
+        assert self.point is not None
+        if self.rung.kind.is_exact and self.point.shape is not SQUARED:
+            return False  # weighting the Hessian anew already takes all the rows
         is_long = self._steps_on_rung >= self.rung.patience
         return is_long and self.ladder.rung(self._level + 1) is not None
 
@@ -137,7 +142,7 @@ class Descent:
             return math.inf
         if self.ladder.hessian.source.resident is None:
             return _STREAM_PERIOD
-        return max(1, round(self.ladder.plan.moment_passes))
+        return 1 + max(1, round(self.ladder.plan.moment_passes))  # the weights take a pass too
 
     def _iterate(self, method: Method, monitor: Monitor, deadline: float) -> Evaluating[Verdict]:
         """Take steps with one method and one preconditioner."""
@@ -146,7 +151,13 @@ class Descent:
         first_decrease = decrease = method.propose()
         steps = idle_steps = 0
         while (verdict := monitor(self, method, decrease)) is Verdict.CONTINUE:
-            is_slow = steps >= period and decrease > first_decrease * _BRISK**steps
+            # Going on at the rate so far must cost more than a new Hessian and the steps after it.
+            rate = (
+                min(1.0, decrease / (first_decrease or decrease)) ** (1 / steps)
+                if steps and decrease
+                else 0.0
+            )
+            is_slow = steps >= period and decrease * rate ** (period + _NEWTON_STEPS) > monitor.goal
             if idle_steps >= _MAX_IDLE_STEPS:
                 return Verdict.STALLED
             if is_slow or self._is_overdue() or self.passes.count >= deadline:
@@ -176,8 +187,7 @@ class Descent:
     def _rounding_decrease(self, method: Method) -> float:
         """The decrease that a Newton step would predict from the gradient's rounding alone."""
         point, preconditioner = method.point, method.preconditioner
-        error = self.target.coordinates.residual_error(point.theta)
-        noise = error * math.sqrt(point.shape.slope * abs(point.curved))
+        noise = point.residual_error * math.sqrt(point.shape.slope * abs(point.curved))
         if not self.rung.kind.is_exact:
             return stopping.ASSUMED_EIGENVALUE * 0.5 * noise**2
         if self.target.penalty.is_smooth:

@@ -17,6 +17,7 @@ from fastgd.solvers.optimum import row_space
 from fastgd.solvers.optimum.methods.base import Method
 from fastgd.solvers.optimum.methods.orthant_wise import OrthantWise
 from fastgd.solvers.optimum.methods.proximal_newton import ProximalNewton
+from fastgd.solvers.optimum.methods.shrinking import Shrinking
 from fastgd.solvers.optimum.methods.working_set import WorkingSet
 from fastgd.solvers.optimum.preconditioners.base import Preconditioner
 from fastgd.solvers.optimum.preconditioners.block import Block
@@ -47,9 +48,12 @@ class Kind:
         return self.construct(hessian, hessian.moments(diagonal=self.is_diagonal))
 
 
-MATRIX = Kind(lambda hessian, moments: Cholesky(hessian, moments).completed, is_diagonal=False, is_exact=True)
+MATRIX = Kind(
+    lambda hessian, moments: Cholesky(hessian, moments).completed, is_diagonal=False, is_exact=True
+)
 L1_MATRIX = Kind(Cholesky, is_diagonal=False, is_exact=True)  # only its support is ever factored
 DIAGONAL = Kind(Diagonal, is_diagonal=True, is_exact=False, l1_method=OrthantWise)
+SHRINKING = Kind(Diagonal, is_diagonal=True, is_exact=False, l1_method=Shrinking)
 WORKING_SET = Kind(Diagonal, is_diagonal=True, is_exact=False, l1_method=WorkingSet)
 
 
@@ -181,7 +185,11 @@ class Ladder:
         elif plan.start == "rows":
             yield Rung(DIAGONAL, self.hessian, moments, _CHECKING_PASSES)
             directions = row_space.orthonormal_rows(self.hessian)
-            kind = Kind(partial(Block, directions=directions, spans_rows=True), is_diagonal=True, is_exact=True)
+            kind = Kind(
+                partial(Block, directions=directions, spans_rows=True),
+                is_diagonal=True,
+                is_exact=True,
+            )
             yield Rung(kind, self.hessian, moments)
         elif self._penalty.is_smooth:
             yield from self._smooth_rungs(moments)
@@ -197,7 +205,11 @@ class Ladder:
         if exact is None or (exact is MATRIX and self._penalty):
             kind = DIAGONAL
             if self._split is not None and len(self._split.dense_directions):
-                kind = Kind(partial(Block, directions=self._split.dense_directions), is_diagonal=True, is_exact=False)
+                kind = Kind(
+                    partial(Block, directions=self._split.dense_directions),
+                    is_diagonal=True,
+                    is_exact=False,
+                )
             yield Rung(kind, hessian, variances, matrix_passes)
         if exact is not None:
             yield Rung(exact, hessian, variances if exact.is_diagonal else None)
@@ -206,7 +218,8 @@ class Ladder:
         """For many terms. Sparse passes are cheap, and sparse columns seldom much correlated."""
         hessian, matrix_passes = self.hessian, self.plan.moment_passes
         if is_mostly_empty(hessian.source):
-            yield Rung(DIAGONAL, hessian, variances, _ORTHANT_WISE_PASSES)
+            kind = SHRINKING if isinstance(hessian.source, Table) else DIAGONAL
+            yield Rung(kind, hessian, variances, _ORTHANT_WISE_PASSES)
         yield Rung(WORKING_SET, hessian, variances)
         yield Rung(DIAGONAL, hessian, variances, matrix_passes)
         if matrix_passes < math.inf:

@@ -1,14 +1,14 @@
 """The two ways for a descent to end: near a minimum by its own estimate, or with a proof."""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
 from fastgd.kernels.losses import SQUARED
 from fastgd.solvers.optimum import stopping
 from fastgd.solvers.optimum.descent import Descent, Verdict
-from fastgd.solvers.optimum.ladder import DIAGONAL, WORKING_SET
+from fastgd.solvers.optimum.ladder import DIAGONAL, SHRINKING, WORKING_SET
 from fastgd.solvers.optimum.methods.base import Method
 from fastgd.solvers.optimum.methods.working_set import on_terms
 from fastgd.solvers.optimum.point import Point
@@ -24,6 +24,7 @@ _CURVED_ROWS_PER_TERM = 3  # the fewest in a sample, beside a fixed number for n
 _CURVED_ROWS = 256
 _COPIED_VALUES = 2**22  # a sample up to this size is copied, which spares scattering its weights
 _SAMPLE_GROWTH = 8.0  # after a sample has missed some direction altogether
+_EAGERNESS = 4.0  # a bound is tried this much sooner than it is expected to hold
 _LEAST_ROOM = 0.15  # share of the allowed gap that smoothing must leave for the descent
 _MAX_FAILURES = 3  # of proofs on all the rows
 _NEGLIGIBLE = (
@@ -31,18 +32,24 @@ _NEGLIGIBLE = (
 )
 
 
-class Approach(NamedTuple):
-    """Ends a descent once its predicted decrease is within this share of the objective."""
+@dataclass
+class Approach:
+    """Ends a descent once it predicts a decrease within these shares of the objective's parts."""
 
-    accuracy: float
+    of_objective: float
+    of_smoothing_gap: float = 0.0
+    goal: float = 0.0
 
     def __call__(self, descent: Descent, method: Method, decrease: float) -> Verdict:
         """Judge the method's point."""
         point, target = method.point, descent.target
         scale = target.tolerance.scale(point.value, point.penalty, point.shape)
-        rounding = point.shape.upper_bound(target.coordinates.residual_error(point.theta))
-        is_near = min(decrease, point.value) <= self.accuracy * scale + rounding
-        return Verdict.DONE if is_near else Verdict.CONTINUE
+        self.goal = point.shape.upper_bound(point.residual_error) + self.of_objective * scale
+        if self.of_smoothing_gap:
+            self.goal += self.of_smoothing_gap * max(
+                point.smoothing_gap, target.tolerance.tol * scale
+            )
+        return Verdict.DONE if min(decrease, point.value) <= self.goal else Verdict.CONTINUE
 
 
 class Prove:
@@ -58,16 +65,19 @@ class Prove:
         self._pessimism = 3.0  # the gap under H, over the method's own prediction
         self._least_share = 0.0  # of the rows, in a sample
         self._failures = 0
+        self._next_try = math.inf  # the predicted decrease below which a bound may hold
+        self.goal = 0.0
 
     def __call__(self, descent: Descent, method: Method, decrease: float) -> Verdict:
         """Judge the method's point, and record its gap in the target's estimate."""
         point, target = method.point, descent.target
         value = target.value_at(point)
-        allowed = target.allowed_gap(point.theta, value)
+        allowed = target.allowed_at(point)
         has_kink = target.shape.has_kink
         room = allowed - point.smoothing_gap if has_kink else allowed
-        gap = Gap(stopping.value_bound(point, value, target.shape, target.coordinates))
-        if gap.size > allowed and decrease <= room:
+        gap = Gap(stopping.value_bound(point, value, target.shape))
+        self.goal = min(room, self._next_try)
+        if gap.size > allowed and decrease <= self.goal:
             gap = min(gap, self._bound(descent, method, decrease, room))
         target.accept(point, gap)
         if gap.size <= allowed or room < _LEAST_ROOM * allowed:  # which asks for less smoothing
@@ -88,7 +98,9 @@ class Prove:
             return best
         if not (target.penalty or descent.ladder.has_matrix):
             return Gap(stopping.estimated_gap(decrease) + smoothing_gap, is_proved=False)
-        if descent.rung.kind is DIAGONAL:
+        if descent.rung.kind in (DIAGONAL, SHRINKING):
+            # The duality gap falls no faster than the predicted decrease.
+            self._next_try = _EAGERNESS * decrease * room / gap if gap < math.inf else math.inf
             return best
         if point.shape is SQUARED:
             below = method.preconditioner
@@ -111,7 +123,9 @@ class Prove:
         while budget > 0:
             needed = self._pessimism * decrease / budget
             share = min(1.0, max(needed, least, self._least_share))
-            if needed > min(1.0, max(affordable, least, self._least_share)):
+            largest = min(1.0, max(affordable, least, self._least_share))
+            if needed > largest:
+                self.goal = decrease * largest / needed
                 break
             below = _curved_part(descent, _sampled(hessian, share).weighted(weighting), point)
             gap, decrement = NO_BOUND, math.inf

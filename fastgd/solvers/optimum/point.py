@@ -23,6 +23,7 @@ class Point(NamedTuple):
     gradient: Floats  # of the loss and the L2 penalty; zero where theta is not free
     derivative_size: float  # the root mean square of u
     gradient_error: float  # entry j of the gradient is good to this times ``Coordinates.sizes[j]``
+    residual_error: float  # ``Coordinates.residual_error``
     value_error: float = 0.0  # what comes of not having measured the value on the rows
     curved: float = 1.0  # the share of the weight where the loss is curved
     smoothing_gap: float = 0.0  # the part of the duality gap that is due to smoothing a kink
@@ -55,6 +56,7 @@ class Point(NamedTuple):
             gradient=gradient,
             derivative_size=size,
             gradient_error=coordinates.summation_error * size,
+            residual_error=coordinates.residual_error(theta),
             curved=1.0 if shape is SQUARED else sums[SUM_CURVED],
             smoothing_gap=sums[SUM_SMOOTHING_GAP],
             kinked_value=uz + sums[SUM_SMOOTHING_GAP] + penalty_value,

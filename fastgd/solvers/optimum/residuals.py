@@ -26,11 +26,11 @@ def _quantiles(values: Floats, weights: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class _Sketch:
-    """Weighted quantiles of y and of |residual|, which can be merged."""
+    """Weighted quantiles of y and of the residuals, which can be merged."""
 
     weight: float
     targets: Floats
-    sizes: Floats
+    residuals: Floats
 
     @classmethod
     def of(cls, target: int, center: Floats, theta: Floats, chunk: Chunk) -> Self:
@@ -38,25 +38,26 @@ class _Sketch:
             return cls(0.0, _LEVELS, _LEVELS)
         some = chunk.for_target(target).spread(_SAMPLE_ROWS)
         y = -some.residuals(center, 0.0 * theta[None])[:, 0]
-        sizes = np.abs(some.residuals(center, theta[None])[:, 0])
+        residuals = some.residuals(center, theta[None])[:, 0]
         weights = some.row_weights
-        return cls(chunk.weight, _quantiles(y, weights), _quantiles(sizes, weights))
+        return cls(chunk.weight, _quantiles(y, weights), _quantiles(residuals, weights))
 
     def __add__(self, other: Self) -> Self:
         if not (self.weight and other.weight):
             return self if self.weight else other
         weights = np.repeat([self.weight, other.weight], len(_LEVELS))
         targets = _quantiles(np.append(self.targets, other.targets), weights)
-        sizes = _quantiles(np.append(self.sizes, other.sizes), weights)
-        return type(self)(self.weight + other.weight, targets, sizes)
+        residuals = _quantiles(np.append(self.residuals, other.residuals), weights)
+        return type(self)(self.weight + other.weight, targets, residuals)
 
 
 class Typical(NamedTuple):
-    """Medians, by weight."""
+    """Medians and quantiles, by weight."""
 
     residual: float  # of |residual|
     level: float  # of y; or 0, if there is no intercept
     deviation: float  # of |y - level|, among the rows where that is not zero; or 0 if none is
+    residuals: Floats  # at evenly spaced quantiles
 
     @classmethod
     def measure(cls, hessian: Hessian, target: int, theta: Floats) -> "Typical":
@@ -68,7 +69,12 @@ class Typical(NamedTuple):
         level = float(sketch.targets[_MEDIAN]) * coordinates.fit_intercept
         deviations = np.sort(np.abs(sketch.targets[sketch.targets != level] - level))
         deviation = float(deviations[len(deviations) // 2]) if deviations.size else 0.0
-        return cls(float(sketch.sizes[_MEDIAN]), level, deviation)
+        residual = float(np.sort(np.abs(sketch.residuals))[_MEDIAN])
+        return cls(residual, level, deviation, sketch.residuals)
+
+    def quantile(self, share: float) -> float:
+        """The residual that has this share of the weight below it."""
+        return float(self.residuals[min(int(share * len(self.residuals)), len(self.residuals) - 1)])
 
 
 def rounded_up(size: float) -> float:

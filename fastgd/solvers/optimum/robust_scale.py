@@ -18,6 +18,10 @@ _CLIPPED_SQUARE = 0.39258  # the mean of min(r ** 2, epsilon ** 2) / epsilon ** 
 _LEAST_ROOM = 0.05  # of that mean, which the clipped rows must leave for the update to be stable
 _MAX_CHANGE = 20.0  # the factor by which sigma may fall in a round
 _SETTLED = 1e-4  # a relative change of sigma below this ends the search
+# A relative error e in the objective moves sigma by less than sqrt(e). So each round is solved to
+# this share of the square of sigma's last change, which at first is taken to be 30%.
+_ACCURACY = 0.01
+_FIRST_CHANGE = 0.3
 _MAX_ROUNDS = 60
 _BUDGET = 0.3  # of max_iter; only a sigma that is sinking to zero takes so long
 _ROUND_PASSES = 20  # the most in one round; the next goes on from where it ended
@@ -38,15 +42,15 @@ def _updated_epsilon(point: Point) -> float:
 def fit_scale(descent: Descent, sigma: float, least: float) -> Evaluating[float]:
     """Search from ``sigma``, but not below ``least``. The descent ends at that Huber fit."""
     target = descent.target
-    change = 1.0
+    change = _FIRST_CHANGE
     relaxation = 1.0  # the share of each update that is taken, in logarithms
     last_update = 0.0
+    rounds_left = _MAX_ROUNDS
     last_pass = descent.passes.count + _BUDGET * descent.passes.max_iter
-    for _ in range(_MAX_ROUNDS):
+    while True:
         target.set_epsilon(target.loss.epsilon_for(sigma))
         epsilon = _HUBER.epsilon_for(sigma)
-        # An error e in the objective moves sigma by about sqrt(e), which need only be below the change.
-        accuracy = max(0.1 * target.tolerance.tol, _SETTLED * min(1.0, change**2))
+        accuracy = max(0.1 * target.tolerance.tol, _ACCURACY * min(change, _FIRST_CHANGE) ** 2)
         deadline = descent.passes.count + _ROUND_PASSES
         yield from descent.run(_HUBER.shape(epsilon), Approach(accuracy), deadline)
         assert descent.point is not None
@@ -60,7 +64,10 @@ def fit_scale(descent: Descent, sigma: float, least: float) -> Evaluating[float]
         last_update = update
         ratio = max(math.exp(update * relaxation), lowest)
         change = abs(ratio - 1)
-        if change < _SETTLED or descent.passes.count >= last_pass:
+        rounds_left -= 1
+        if change < _SETTLED or not rounds_left or descent.passes.count >= last_pass:
             break
         sigma *= ratio
+    if target.shape != descent.point.shape:
+        descent.forget_hessian()
     return sigma

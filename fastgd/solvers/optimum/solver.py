@@ -28,7 +28,7 @@ from fastgd.solvers.optimum.preconditioners.hessian import Hessian
 from fastgd.solvers.optimum.problem import FitResult, Obstacle, Problem, Start, StopReason
 from fastgd.solvers.optimum.refinement import refined_powers
 from fastgd.solvers.optimum.target import Estimate, Evaluating, Target
-from fastgd.solvers.optimum.target_fit import TargetFit
+from fastgd.solvers.optimum.target_fit import EarlierEpsilon, TargetFit
 
 # It is told the objective after each pass, and given a function for the result so far.
 Observer = Callable[[float, Callable[[], FitResult]], bool]
@@ -57,7 +57,7 @@ def solve_moments(problem: Problem, moments: Moments, start: Start | None = None
     fit = _Fit(problem._replace(max_iter=1), None)
     fit.passes.begin()
     fit.adopt(moments, start, strategy.Strategy("moments", 0.0))
-    fit.solve_directly()
+    fit.bound_directly(fit.solve_directly())
     return fit.finish(None)
 
 
@@ -66,6 +66,13 @@ def collinear_terms(moments: Moments) -> Indices:
     coordinates = Coordinates(moments, True, moments.weight, moments.n_rows, is_sparse=False)
     hessian = Hessian(None, coordinates, moments.weight, can_read=False)  # type: ignore[arg-type]
     return Cholesky(hessian, moments).completed.collinear
+
+
+def _earlier_epsilon(start: Start | None, target: int) -> EarlierEpsilon | None:
+    epsilon = None if start is None else start.epsilons[target]
+    return (
+        None if start is None or epsilon is None else EarlierEpsilon(epsilon, start.keeps_epsilons)
+    )
 
 
 class _Fit:
@@ -174,7 +181,7 @@ class _Fit:
             return False
         self.adopt(moments, start, strategy.Strategy("moments", 0.0))
         expected = self.solve_directly()
-        if not self._is_finished(expected):
+        if not self.bound_directly(expected):
             return False
         matches = []
 
@@ -192,36 +199,40 @@ class _Fit:
         self.passes.run(self.ladder.hessian.source, list(map(check, self.targets, expected)))
         return all(matches)
 
-    def _is_finished(self, points: list[Point]) -> bool:
-        """Whether the solution from the moments needs no look at the rows."""
-        pairs = zip(self.targets, points, strict=True)
-        return all(target.has_converged and not point.is_in_doubt for target, point in pairs)
-
     def solve_directly(self) -> list[Point]:
-        """Move to the least-squares solution on the first rung's matrix, and bound its gap."""
+        """Move to the least-squares solution on the first rung's matrix."""
         objective, hessian = self.problem.objective, self.ladder.hessian
-        coordinates, first = hessian.coordinates, self.ladder.first
+        first = self.ladder.first
         assert isinstance(first, Cholesky)
         if objective.penalty.is_smooth and first.factor.dropped.size and hessian.can_read:
             self._move_to(direct.minimize_moments(self.targets, first))  # in case passes run out
         matrix = first.completed if objective.penalty.is_smooth else first
         points = direct.minimize_moments(self.targets, matrix)
         self._move_to(points)
-        if not objective.loss.is_quadratic or first.hessian is not hessian:
-            return points
+        return points
+
+    def bound_directly(self, points: list[Point]) -> bool:
+        """Bound the gaps of ``solve_directly``. Return whether the rows need no further look."""
+        hessian, matrix, penalty = (
+            self.ladder.hessian,
+            self.ladder.first,
+            self.problem.objective.penalty,
+        )
+        matrix = self.ladder.factored or matrix
+        is_finished = True
         for target, point in zip(self.targets, points, strict=True):
             if not hessian.can_read:
                 target.tolerance.least_rounding = math.sqrt(point.value_error)
             elif point.is_in_doubt:
+                is_finished = False
                 continue
-            gap = stopping.decrement_bound(point, point.value, objective.penalty, matrix)[0]
+            allowed = target.allowed_at(point)
+            gap = stopping.decrement_bound(point, point.value, penalty, matrix)[0]
+            if gap.size > allowed:
+                gap = min(gap, stopping.bound_without_matrix(point, penalty, hessian.coordinates))
             target.accept(point, gap)
-            if not target.has_converged:
-                target.accept(
-                    point,
-                    min(gap, stopping.bound_without_matrix(point, objective.penalty, coordinates)),
-                )
-        return points
+            is_finished &= gap.size <= allowed
+        return is_finished
 
     def _move_to(self, points: list[Point]) -> None:
         is_known = self.problem.objective.loss.is_quadratic and self.ladder.plan.start == "moments"
@@ -239,7 +250,7 @@ class _Fit:
                 target.estimate = Estimate(theta)
         elif isinstance(ladder.first, Cholesky) and (start is None or is_exact):
             points = self.solve_directly()
-            if is_exact and (self._is_finished(points) or not ladder.hessian.can_read):
+            if is_exact and (self.bound_directly(points) or not ladder.hessian.can_read):
                 return
             residual_sizes = [point.derivative_size for point in points]
 
@@ -247,11 +258,9 @@ class _Fit:
         if loss.is_quadratic:
             descents = [fit.least_squares() for fit in fits]
         else:
-            epsilons = start.epsilons if start else [None] * len(fits)
-            keeps = bool(start and start.keeps_epsilons)
             descents = [
-                fit.robust(size, epsilon, keeps)
-                for fit, size, epsilon in zip(fits, residual_sizes, epsilons, strict=True)
+                fit.robust(size, _earlier_epsilon(start, k))
+                for k, (fit, size) in enumerate(zip(fits, residual_sizes, strict=True))
             ]
         self.passes.run(ladder.hessian.source, descents)
         self._check_null_space()

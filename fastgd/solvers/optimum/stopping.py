@@ -72,9 +72,9 @@ class Tolerance:
         return self.tol * self.scale(value, penalty, shape) + shape.upper_bound(rounding)
 
 
-def value_bound(point: Point, value: float, shape: LossShape, coordinates: Coordinates) -> float:
+def value_bound(point: Point, value: float, shape: LossShape) -> float:
     """The gap is at most the value itself, since no objective is negative."""
-    error = coordinates.residual_error(point.theta)
+    error = point.residual_error
     return value + point.value_error + shape.upper_bound(error) + error * point.derivative_size
 
 
@@ -111,14 +111,13 @@ def duality_gap(point: Point, scale: float, penalty: Penalty, coordinates: Coord
         gap += 0.5 * slope**2
     else:
         gap += 2 * slope * _mean_residual_bound(scale, point.shape)
-    return float(_with_residual_rounding(gap, point, coordinates))
+    return float(_with_residual_rounding(gap, point))
 
 
-def _with_residual_rounding(gap: float, point: Point, coordinates: Coordinates) -> float:
+def _with_residual_rounding(gap: float, point: Point) -> float:
     """A bound for residuals as they were computed, widened to hold for the exact ones."""
-    error = coordinates.residual_error(point.theta)
     share = point.curved * point.shape.slope
-    return (math.sqrt(abs(gap)) + error * math.sqrt(0.5 * share)) ** 2
+    return (math.sqrt(abs(gap)) + point.residual_error * math.sqrt(0.5 * share)) ** 2
 
 
 def _decrement(point: Point, gradient: Floats, below: Preconditioner) -> float:
@@ -140,7 +139,7 @@ def decrement_bound(
         gap, decrement, is_proved = _support_bound(point, scale, penalty, below)
     else:
         return NO_BOUND, math.inf
-    return Gap(_with_residual_rounding(gap, point, below.hessian.coordinates), is_proved), decrement
+    return Gap(_with_residual_rounding(gap, point), is_proved), decrement
 
 
 def _support_bound(
@@ -192,7 +191,7 @@ def with_smoothing_gap(gap: float, decrement: float, point: Point) -> float:
 
 def bound_without_matrix(point: Point, penalty: Penalty, coordinates: Coordinates) -> Gap:
     """For the squared error, the better of ``value_bound`` and ``duality_gap``."""
-    by_value = value_bound(point, point.value, SQUARED, coordinates)
+    by_value = value_bound(point, point.value, SQUARED)
     return Gap(min(by_value, duality_gap(point, point.value, penalty, coordinates)))
 
 

@@ -69,10 +69,10 @@ def choose(source: Source, objective: Objective, tol: float, reused: bool = Fals
 def _best_sample(chunk: Chunk, objective: Objective, tol: float) -> tuple[int, int]:
     """The rows to sample and the passes that will follow; or zeros, if no sample clearly wins."""
     m, d, costs = chunk.n_rows, chunk.width, chunk.costs
-    one_pass = pass_cost(chunk, m)
     best, lowest = (0, 0), _SAMPLE_GAIN * m * costs.products
-    if one_pass >= lowest:
+    if lowest <= _CALL:
         return best
+    one_pass = pass_cost(chunk, m)
     for rows in (int(m * 0.7**k) for k in range(20)):
         if rows < _ROWS_PER_TERM * d:
             break

@@ -42,6 +42,7 @@ class Target:
         self, index: int, objective: Objective, coordinates: Coordinates, tol: float, theta: Floats
     ) -> None:
         self.index = index
+        self.objective = objective
         self.loss = objective.loss
         self.penalty = objective.penalty
         self.coordinates = coordinates
@@ -80,6 +81,11 @@ class Target:
         """The largest gap that counts as convergence, at a theta with this value."""
         error = self.coordinates.residual_error(theta)
         return self.tolerance.allowed(value, self.penalty.value(theta[:-1]), error, self.shape)
+
+    def allowed_at(self, point: Point) -> float:
+        """The same at a point, whose parts are known."""
+        value = self.value_at(point)
+        return self.tolerance.allowed(value, point.penalty, point.residual_error, self.shape)
 
     @property
     def has_converged(self) -> bool:

@@ -1,6 +1,7 @@
 """The whole course of one target's fit, from its start to its proof."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,11 +22,25 @@ _NORMAL_MEDIAN = 0.6745  # of the size of a standard normal value
 # deviation, and of the first sigma, take its place: for ``tol``, and for an automatic epsilon.
 _LEAST_RESIDUAL = 1e-4
 _LEAST_SIGMA = 1e-6
+_MAX_SHIFT = 4.0  # sigmas; a quantile of the sample that is further out may be an outlier
+_ROUNDINGS = 32.0  # times its rounding error, below which a residual has no meaningful size
 _TINY = 1e-150  # a sigma whose square does not underflow
 _INTERIOR_ITERATIONS = 15  # what the interior-point method commonly takes
 _INTERIOR_PASSES = 5  # what an iteration costs beside its matrix
 _L1_PASSES = 20  # with an exact matrix, a lasso that needs more is held back by rounding
-_FEW_ROWS = 60  # to a term; with fewer, too few rows lie near a kink for smoothing to be quick
+_FEW_ROWS = 150  # to a term; with fewer, too few rows lie near a kink for smoothing to be quick
+
+
+class EarlierEpsilon(NamedTuple):
+    """The epsilon of the fit that this one starts from."""
+
+    epsilon: float
+    is_kept: bool  # even if it is automatic
+
+
+def _is_like(size: float, sigma: float) -> bool:
+    """Whether a size agrees with a sigma that was rounded up to a power of two."""
+    return 0.25 * sigma < size < 2 * sigma
 
 
 class TargetFit:
@@ -45,10 +60,12 @@ class TargetFit:
             yield from self.descent.run(SQUARED, Prove())
             self._refine()
             return
-        is_exact = self.ladder.plan.start == "moments"
-        yield from self.descent.run(
-            SQUARED, Prove(), self._deadline(_L1_PASSES if is_exact else math.inf)
-        )
+        deadline = math.inf
+        if self.ladder.has_small_matrix:
+            deadline = self._deadline(
+                _L1_PASSES if self.ladder.plan.start == "moments" else math.inf
+            )
+        yield from self.descent.run(SQUARED, Prove(), deadline)
         yield from self._last_resort()
 
     def _refine(self) -> None:
@@ -61,7 +78,7 @@ class TargetFit:
             return
         step = -rung.least_squares.solve(point.gradient)
         decrease = -0.5 * float(point.gradient.dot(step))
-        rounding = target.coordinates.residual_error(point.theta) * point.derivative_size
+        rounding = point.residual_error * point.derivative_size
         refined = point._replace(
             theta=point.theta + step,
             value=point.value - decrease,
@@ -70,33 +87,14 @@ class TargetFit:
         if not refined.is_in_doubt:
             target.accept(refined, target.estimate.gap)
 
-    def robust(
-        self, rms: float | None, epsilon: float | None, keeps_epsilon: bool
-    ) -> Evaluating[None]:
-        """Fit any other loss.
-
-        ``rms`` is that of the start's residuals, if it is known. ``epsilon`` is an earlier fit's.
-        """
-        target, descent, loss = self.target, self.descent, self.target.loss
+    def robust(self, rms: float | None, earlier: EarlierEpsilon | None) -> Evaluating[None]:
+        """Fit any other loss. ``rms`` is that of the residuals, if the start is least squares."""
+        target, descent = self.target, self.descent
         typical = self._choose_start()
         sigma = rounded_up(typical.residual / _NORMAL_MEDIAN)
-        if rms is not None and 0.25 * sigma < rms < 2 * sigma:
+        if rms is not None and _is_like(rms, sigma):
             sigma = rms  # which is the more accurate, where there are no outliers
-        least = max(16 * target.coordinates.residual_error(target.estimate.theta), _TINY)
-        sigma = max(sigma, least)
-
-        if not loss.follows_residuals:
-            epsilon = loss.epsilon_for(sigma)
-        elif epsilon is None or not keeps_epsilon:
-            earlier = epsilon / loss.epsilon_for(1.0) if epsilon else sigma
-            first = earlier if 0.25 * sigma < earlier < 2 * sigma else sigma
-            found = yield from fit_scale(descent, first, max(_LEAST_SIGMA * sigma, least))
-            epsilon = loss.epsilon_for(found)
-            sigma = found
-        if epsilon != target.epsilon:
-            target.set_epsilon(epsilon)
-        if descent.point is not None and descent.point.shape != target.shape:
-            descent.forget_hessian()
+        sigma = yield from self._settle_epsilon(typical, sigma, earlier)
 
         # The optimum's loss may exceed the start's by as much as the start's penalty.
         shape = target.shape
@@ -107,9 +105,34 @@ class TargetFit:
             yield from continuation.narrow_smooth(descent, width, deadline)
             self._settle_tolerance()
             yield from descent.run(shape, Prove(), deadline)
-        elif not self._prefers_interior_point():
-            yield from continuation.narrow_kink(descent, width, deadline, self._settle_tolerance)
+        else:
+            if rms is not None and descent.point is None and target.coordinates.fit_intercept:
+                self._shift_to_quantile(typical, width)
+            if not self._prefers_interior_point():
+                yield from continuation.narrow_kink(
+                    descent, width, deadline, self._settle_tolerance
+                )
         yield from self._last_resort()
+
+    def _settle_epsilon(
+        self, typical: Typical, sigma: float, earlier: EarlierEpsilon | None
+    ) -> Evaluating[float]:
+        """Fix the loss, and return the residuals' standard deviation as it is then known."""
+        target, loss = self.target, self.target.loss
+        least = max(_ROUNDINGS * target.coordinates.residual_error(target.estimate.theta), _TINY)
+        sigma = max(sigma, least)
+        if not loss.follows_residuals:
+            target.set_epsilon(loss.epsilon_for(sigma))
+        elif earlier is not None and earlier.is_kept:
+            target.set_epsilon(earlier.epsilon)
+        else:
+            least = max(least, _LEAST_SIGMA * sigma)
+            if earlier is not None and _is_like(earlier.epsilon / loss.epsilon_for(1.0), sigma):
+                sigma = earlier.epsilon / loss.epsilon_for(1.0)
+            sigma = yield from fit_scale(self.descent, sigma, least)
+            self._limit_tolerance(typical._replace(residual=_NORMAL_MEDIAN * sigma))
+            self._settled_at = target.tolerance.typical_residual
+        return sigma
 
     def _choose_start(self) -> Typical:
         """Start from the median instead, if outliers have thrown the start far off."""
@@ -119,9 +142,18 @@ class TargetFit:
             theta = np.zeros_like(target.estimate.theta)
             theta[-1] = typical.level
             target.estimate = Estimate(theta)
-            typical = typical._replace(residual=typical.deviation)
+            typical = typical._replace(residual=typical.deviation, residuals=np.zeros(1))
         self._limit_tolerance(typical)
         return typical
+
+    def _shift_to_quantile(self, typical: Typical, width: float) -> None:
+        """Move the intercept from the mean to where the smoothed loss has its best constant."""
+        target = self.target
+        shift = -typical.quantile(1 - target.loss.constant_quantile)
+        theta = target.estimate.theta.copy()
+        theta[-1] += within(shift, -_MAX_SHIFT * width, _MAX_SHIFT * width)
+        theta[-1] += target.shape.smoothed(width).middle
+        target.estimate = Estimate(theta)
 
     def _limit_tolerance(self, typical: Typical) -> None:
         size = within(typical.residual, _LEAST_RESIDUAL * typical.deviation, 2 * typical.deviation)
@@ -161,7 +193,7 @@ class TargetFit:
         if target.has_converged or not ladder.has_interior_point:
             return
         point = yield from self.descent.move_to(target.estimate.theta, target.shape)
-        gap = stopping.value_bound(point, point.value, point.shape, target.coordinates)
+        gap = stopping.value_bound(point, point.value, point.shape)
         target.accept(point, stopping.Gap(gap))
         if not target.has_converged:
             assert ladder.exact is not None

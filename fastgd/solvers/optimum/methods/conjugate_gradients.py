@@ -52,7 +52,8 @@ def _interpolated(target: Target, start: Point, trial: Point, step: Floats, shar
     penalty = target.penalty.value(theta[:-1])
     # Interpolation carries over the errors of both ends, and extrapolation multiplies them.
     error = math.hypot((1 - share) * start.gradient_error, share * trial.gradient_error)
-    rounding = target.coordinates.residual_error(theta) * nearer.derivative_size
+    residual_error = target.coordinates.residual_error(theta)
+    rounding = residual_error * nearer.derivative_size
     return start._replace(
         theta=theta,
         value=value,
@@ -60,5 +61,6 @@ def _interpolated(target: Target, start: Point, trial: Point, step: Floats, shar
         gradient=trial.gradient + (share - 1) * (trial.gradient - start.gradient),
         derivative_size=math.sqrt(2 * max(0.0, value - penalty)),
         gradient_error=error,
+        residual_error=residual_error,
         value_error=nearer.value_error + EPS * nearer.value + rounding,
     )

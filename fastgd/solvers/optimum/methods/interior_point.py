@@ -195,7 +195,9 @@ class InteriorPoint:
         pieces = self._pieces
         low, high = pieces.low, pieces.high
         duals = np.zeros(len(low))
-        if pieces.n_sides == 2:  # each side of a dead zone has a bound at 0, and the two must cancel
+        if (
+            pieces.n_sides == 2
+        ):  # each side of a dead zone has a bound at 0, and the two must cancel
             rows = len(pieces.shares)
             duals[:rows] = 0.5 * np.minimum(high[:rows], -low[rows : 2 * rows])
             duals[rows : 2 * rows] = -duals[:rows]

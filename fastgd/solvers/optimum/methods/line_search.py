@@ -29,10 +29,9 @@ def within(x: float, low: float, high: float) -> float:
     return min(max(x, low), high)
 
 
-def value_rounding(target: Target, point: Point) -> float:
+def value_rounding(point: Point) -> float:
     """How far two measurements of nearly the same value may differ."""
-    residual_error = target.coordinates.residual_error(point.theta)
-    return 4 * EPS * point.value + residual_error * point.derivative_size
+    return 4 * EPS * point.value + point.residual_error * point.derivative_size
 
 
 def wolfe_search(target: Target, start: Point, step: Floats) -> Evaluating[tuple[Point, float]]:
@@ -48,7 +47,7 @@ def wolfe_search(target: Target, start: Point, step: Floats) -> Evaluating[tuple
     first = slope_at(start, 1.0)
     if not first < 0:
         return start, 0.0
-    rounding = value_rounding(target, start)
+    rounding = value_rounding(start)
     low, high = _End(0.0, start.value, first), None
     best = start
     share = 1.0
