@@ -103,9 +103,15 @@ class Features:
 
     def few(self, rows: Indices) -> Array:
         """A few rows of terms, in any type."""
-        whole = self.matrix.whole
-        plain = self.basis is None and isinstance(whole, np.ndarray)
-        return whole[rows] if plain else self.take(rows, 0, len(rows))
+        whole = self.terms.whole if self.terms else None
+        if isinstance(whole, np.ndarray):
+            return whole[rows]
+        if whole is None:
+            return self.take(rows, 0, len(rows))
+        stored = (slice(whole.indptr[row], whole.indptr[row + 1]) for row in rows)
+        return np.array(
+            [np.bincount(whole.indices[at], whole.data[at], self.width) for at in stored]
+        )
 
     def ranges(self, n_rows: int) -> Iterator[tuple[int, int]]:
         """Cut positions into blocks that are small enough to hold dense."""

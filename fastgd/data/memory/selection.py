@@ -17,7 +17,7 @@ from fastgd.data.memory.containers import (
 )
 from fastgd.data.memory.features import NO_ROWS, Features
 from fastgd.data.polynomial import Basis
-from fastgd.kernels.layouts import IN_ORDER, Data, Rows, Sparse
+from fastgd.kernels.layouts import IN_ORDER, Data, Rows
 from fastgd.kernels.machine.arrays import Array, Floats, Indices
 from fastgd.lazy import lazy
 
@@ -200,9 +200,9 @@ class Selection:
     def copy_terms(self) -> Self:
         """A copy with the terms as its columns. Sparse terms stay sparse."""
         rows = self.rows if self.rows.size else np.arange(self.n_rows)
-        if self.features.terms is not None and isinstance(self.features.rows, Sparse):
-            return self.with_terms(self.features.terms.whole[rows], rows)
-        return self.with_terms(self.features.take(self.rows, 0, self.n_rows), rows)
+        whole = self.features.terms.whole if self.features.terms else None
+        terms = self.features.take(self.rows, 0, self.n_rows) if whole is None else whole[rows]
+        return self.with_terms(terms, rows)
 
     @classmethod
     def stack(cls, copies: list[Self]) -> Self:

@@ -58,11 +58,12 @@ def narrow_kink(
         # The smoothing gap falls with the square of the width, while many rows are curved.
         share = within(math.sqrt(_AIM * allowed() / point.smoothing_gap), *_KINK_NARROWING)
         narrower = target.shape.smoothed(share * width)
+        solution = descent.ahead
         if earlier is None:  # the same rows should stay in the middle of the curved range
             move = np.zeros_like(point.theta)
             move[-1] = narrower.middle - shape.middle
         else:  # while the same rows are curved, the solution moves in proportion to the width
-            move = (point.theta - earlier[1]) * (1 - share) * width / (earlier[0] - width)
-        yield from descent.move_to((point.theta + move) * (point.theta != 0), narrower)
-        earlier = width, point.theta
+            move = (solution - earlier[1]) * (1 - share) * width / (earlier[0] - width)
+        yield from descent.move_to((solution + move) * (solution != 0), narrower)
+        earlier = width, solution
         width *= share

@@ -53,6 +53,7 @@ class Descent:
         self.ladder = ladder
         self.passes = passes
         self.point: Point | None = None
+        self.ahead = target.estimate.theta  # the last run's best guess at the minimum
         self._level = 0
         self._steps_on_rung = 0
         self._weighted: Preconditioner | None = None  # from the loss's own second derivatives
@@ -87,7 +88,9 @@ class Descent:
         stalls = 0
         while True:
             point = yield from self.move_to(self.target.estimate.theta, shape)
-            verdict = yield from self._iterate(self._method(point), monitor, deadline)
+            method = self._method(point)
+            verdict = yield from self._iterate(method, monitor, deadline)
+            self.ahead = method.ahead if verdict is Verdict.DONE else method.point.theta
             assert self.point is not None
             if verdict is Verdict.DONE:
                 if not self.point.is_in_doubt:

@@ -49,5 +49,5 @@ def minimize_moments(targets: list[Target], matrix: Preconditioner) -> list[Poin
         for target, point, theta in zip(targets, points, thetas, strict=True):
             method = ProximalNewton(target, point, matrix)
             method.propose()
-            theta += method.proposed
+            theta[:] = method.ahead
     return points_from_moments(targets, thetas, matrix)

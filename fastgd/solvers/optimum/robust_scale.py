@@ -47,8 +47,8 @@ def fit_scale(descent: Descent, sigma: float, least: float) -> Evaluating[float]
     last_update = 0.0
     rounds_left = _MAX_ROUNDS
     last_pass = descent.passes.count + _BUDGET * descent.passes.max_iter
+    target.set_epsilon(target.loss.epsilon_for(sigma))
     while True:
-        target.set_epsilon(target.loss.epsilon_for(sigma))
         epsilon = _HUBER.epsilon_for(sigma)
         accuracy = max(0.1 * target.tolerance.tol, _ACCURACY * min(change, _FIRST_CHANGE) ** 2)
         deadline = descent.passes.count + _ROUND_PASSES
@@ -68,6 +68,8 @@ def fit_scale(descent: Descent, sigma: float, least: float) -> Evaluating[float]
         if change < _SETTLED or not rounds_left or descent.passes.count >= last_pass:
             break
         sigma *= ratio
+        target.set_epsilon(target.loss.epsilon_for(sigma))
+        yield from descent.move_to(descent.ahead, _HUBER.shape(_HUBER.epsilon_for(sigma)))
     if target.shape != descent.point.shape:
         descent.forget_hessian()
     return sigma

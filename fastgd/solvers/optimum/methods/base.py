@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 
+from fastgd.kernels.machine.arrays import Floats
 from fastgd.solvers.optimum.point import Point
 from fastgd.solvers.optimum.preconditioners.base import Preconditioner
 from fastgd.solvers.optimum.target import Evaluating, Target
@@ -20,6 +21,11 @@ class Method(ABC):
         self.point = point
         self.preconditioner = preconditioner
         self.scale = scale
+
+    @property
+    def ahead(self) -> Floats:
+        """Where the proposed step leads, if a method can say that without a search."""
+        return self.point.theta
 
     @abstractmethod
     def propose(self) -> float:

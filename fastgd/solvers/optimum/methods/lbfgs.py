@@ -44,6 +44,11 @@ class LBFGS(Method):
         self._step = two_loop(gradient, self.pairs, self._initial_solve)
         return max(0.0, -0.5 * float(gradient.dot(self._step)))
 
+    @property
+    def ahead(self) -> Floats:
+        """The end of the proposed step."""
+        return self.point.theta + self._step
+
     def _initial_solve(self, gradient: Floats) -> Floats:
         return self.scale * self.preconditioner.solve(gradient)
 

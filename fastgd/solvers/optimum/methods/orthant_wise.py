@@ -35,6 +35,11 @@ class OrthantWise(LBFGS):
         self._step[active] = moves
         return 0.5 * float(slopes.dot(inverse * slopes))
 
+    @property
+    def ahead(self) -> Floats:
+        """The present point, since the proposed step may cross zeros."""
+        return self.point.theta
+
     def _pairs_on(self, active: Indices) -> list[Pair]:
         """The active entries of the pairs. Late in a descent, only the newest needs gathering."""
         known = self._gathered if np.array_equal(active, self._active) else []

@@ -15,7 +15,7 @@ class ProximalNewton(Method):
     """Each step s minimises g . s + s . M s / (2 * scale) + l1 * |w + s| exactly."""
 
     preconditioner: Cholesky
-    proposed: Floats
+    _step: Floats
     _shortening = 1.0  # what line searches have left of ``scale``
 
     @lazy
@@ -31,15 +31,20 @@ class ProximalNewton(Method):
         intercept_slope = self.point.gradient[-1]
         best = self._lasso.solve(w, scale * gradient, scale * l1)
         move = best - w
-        self.proposed = model.extend(move, -scale * intercept_slope)
+        self._step = model.extend(move, -scale * intercept_slope)
         smooth_change = move.dot(gradient + model.matrix @ move / (2 * scale))
         smooth_change -= 0.5 * scale * intercept_slope**2 / model.curvature
         change = smooth_change + l1 * (np.abs(best) - np.abs(w)).sum()
         return max(0.0, -float(change)) / self._shortening
 
+    @property
+    def ahead(self) -> Floats:
+        """The minimum of the model."""
+        return self.point.theta + self._step
+
     def step(self) -> Evaluating[float]:
         """Search along the step, and shorten the next one if this was too long."""
-        self.point, share = yield from wolfe_search(self.target, self.point, self.proposed)
+        self.point, share = yield from wolfe_search(self.target, self.point, self._step)
         if share:
             self._shortening = min(1.0, self._shortening * (2.0 if share == 1 else share))
         return share
