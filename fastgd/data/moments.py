@@ -104,6 +104,11 @@ class Moments:
         """The root mean square of each term."""
         return np.hypot(np.sqrt(self.variance[: self.width]), self.mean[: self.width])
 
+    @property
+    def target_magnitudes(self) -> Floats:
+        """The root mean square of each target."""
+        return np.hypot(np.sqrt(self.variance[self.width :]), self.mean[self.width :])
+
     def standardizing(self, basis: Basis) -> Basis:
         """The basis of this kind that suits the columns whose moments these are."""
         columns = self._of_columns()

@@ -61,7 +61,7 @@ class _Tree:
         return values
 
     def error_at(self, point: Floats, errors: Floats) -> Floats:
-        """How far each monomial moves, to first order, when the point's entries move by ``errors``."""
+        """The first-order change in each monomial when the point's entries move by ``errors``."""
         values = self.at(point)
         moves = np.zeros(len(values))
         for level in self.levels[1:]:

@@ -25,7 +25,7 @@ from fastgd.data.polynomial import MAX_DEGREE, Basis, term_names
 from fastgd.data.reading import as_source
 from fastgd.data.source import Source
 from fastgd.estimators import storage
-from fastgd.estimators.summary import Summary, summarize
+from fastgd.estimators.summary import Summary, centered_form, summarize
 from fastgd.kernels.losses import SQUARED
 from fastgd.kernels.machine.arrays import Floats
 from fastgd.solvers.losses import LOSSES
@@ -66,6 +66,9 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
     _model: Model  # accurate to compute with, where there are polynomial terms
     _moments: Moments | None
     _loss: float  # the objective of the fitted model, or NaN if it was not measured
+    _coef_cancels = (
+        False  # whether the fit found that ``coef_`` loses digits which ``_model`` keeps
+    )
 
     def _objective(self) -> Objective:
         """Check the shared parameters, and return what they ask to minimise."""
@@ -186,6 +189,7 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
             if (
                 type(coef) is np.ndarray
                 and X.dtype == _FLOAT
+                and not self._coef_cancels
                 and X.shape[1:] == coef.shape == (attributes.get("n_features_in_"),)
             ):
                 fitted = X.dot(coef) + self.intercept_
@@ -240,9 +244,12 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
     def term_names_(self) -> Any:
         """A name for each coefficient."""
         basis = self._model.basis
-        columns = getattr(self, "feature_names_in_", [f"x{j}" for j in range(self.n_features_in_)])
         shape = (basis.degree, basis.interaction_only) if basis else (1, False)
-        return np.array(term_names(columns, *shape), dtype=object)
+        return np.array(term_names(self._column_names(), *shape), dtype=object)
+
+    def _column_names(self) -> list[str]:
+        numbered = [f"x{j}" for j in range(self.n_features_in_)]
+        return list(getattr(self, "feature_names_in_", numbered))
 
     def summary(self) -> Summary:
         """Describe the fit.
@@ -251,13 +258,17 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
         -------
         str
             The terms and coefficients in the user's units, the rows used, the loss, the passes,
-            why the fit stopped, and any constant or collinear terms.
+            why the fit stopped, and any constant or collinear terms. Where those coefficients
+            cancel, it adds the centred form that ``predict`` uses.
         """
         powers = self._powers()
         constant, collinear = self._degenerate
         if (moments := self._moments) is not None and moments.covariance.ndim == 2:
             collinear = collinear_terms(moments)
-        return summarize(self, powers, self._loss, constant, collinear)
+        model = self._current()
+        cancels = model is self._model and (self._coef_cancels or model.cancels(powers))
+        centered = centered_form(model, self._column_names()) if cancels else []
+        return summarize(self, powers, self._loss, constant, collinear, centered)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")

@@ -294,6 +294,7 @@ class GDRegressor(LinearModel):
             "epsilon_": epsilons[0] if flat or None in epsilons else np.array(epsilons),
             "n_samples_seen_": result.n_rows,
             "_loss": sum(result.values) / len(result.values),
+            "_coef_cancels": result.model.cancels(result.powers, result.target_sizes),
             "_degenerate": (result.constant, result.collinear),
         }
 

@@ -50,7 +50,8 @@ def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
     state = dict(state)
     if "_lineage" in state:
         # The text is "(Objective(loss='huber', ...), average, momentum, standardize, guarded)".
-        objective, *others = ast.parse(state.pop("_lineage"), mode="eval").body.elts  # type: ignore[attr-defined]
+        text: Any = ast.parse(state.pop("_lineage"), mode="eval").body
+        objective, *others = text.elts
         fields = {field.arg: field.value for field in objective.keywords}
         fields |= zip(["average", "momentum", "standardize", "guarded"], others, strict=True)
         state["_settings_fingerprint"] = {name: ast.literal_eval(fields[name]) for name in fields}

@@ -4,7 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from fastgd.data.polynomial import term_names
+from fastgd.kernels.machine.arrays import Floats
+from fastgd.solvers.model import Model
+
 _MOST_TERMS = 200
+_DIGITS, _ALL_DIGITS = 8, 17
 _REASONS = {
     "converged": "within the tolerance of the optimum",
     "max_iter": "max_iter was reached",
@@ -33,7 +38,52 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names[:20]) + more if names else "none"
 
 
-def summarize(model: Any, coefficients: Any, loss: float, constant: Any, collinear: Any) -> Summary:
+def _coefficient_table(terms: list[str], coefficients: Floats, digits: int) -> list[str]:
+    """A line for each term, given a row of coefficients for each target, intercept last."""
+    shown = np.arange(len(terms))
+    if len(terms) > _MOST_TERMS:
+        shown = np.flatnonzero(coefficients[:, :-1].any(axis=0))[:_MOST_TERMS]
+    heads = [f"target {k}" for k in range(len(coefficients))]
+    rows = [("term", heads if len(heads) > 1 else ["coefficient"])]
+    for name, j in [("(intercept)", -1), *((terms[j], j) for j in shown)]:
+        rows.append((name, [f"{c:.{digits}g}" for c in coefficients[:, j]]))
+    width = max(len(name) for name, _ in rows)
+    lines = [
+        f"{name:<{width}}" + "".join(f"{cell:>{digits + 9}}" for cell in cells)
+        for name, cells in rows
+    ]
+    if len(shown) < len(terms):
+        lines.append(f"({len(terms) - len(shown):,} more terms are in coef_)")
+    return lines
+
+
+def _less(name: str, value: float) -> str:
+    return f"({name} {'+' if value < 0 else '-'} {abs(value)!r})"
+
+
+def centered_form(model: Model, columns: list[str]) -> list[str]:
+    """The model as ``predict`` computes it, with every digit."""
+    basis = model.basis
+    degree = (basis.degree, basis.interaction_only) if basis else (1, False)
+    columns = [_printable(name) for name in columns]
+    lines = [
+        "",
+        "Those coefficients cancel, and lose digits. This form gives what predict does:",
+        "",
+    ]
+    if basis is None or not model.is_standardized:
+        terms = list(map(_less, term_names(columns, *degree), model.center.tolist()))
+        return lines + _coefficient_table(terms, model.thetas, _ALL_DIGITS)
+    names = [f"z{j}" for j in range(len(columns))]
+    parts = zip(names, columns, basis.shift.tolist(), basis.scale.tolist(), strict=True)
+    lines += [f"{z} = {_less(column, shift)} * {scale!r}" for z, column, shift, scale in parts]
+    table = _coefficient_table(term_names(names, *degree), model.recentered(0.0), _ALL_DIGITS)
+    return [*lines, "", *table]
+
+
+def summarize(
+    model: Any, coefficients: Any, loss: float, constant: Any, collinear: Any, centered: list[str]
+) -> Summary:
     """The summary of an estimator, given its plain coefficients with the intercept last."""
     terms = [_printable(name) for name in model.term_names_]
     penalty = f", {model.penalty} penalty {model.alpha:g}" if model.penalty and model.alpha else ""
@@ -53,19 +103,5 @@ def summarize(model: Any, coefficients: Any, loss: float, constant: Any, colline
     }
     for name, found in ("constant", constant), ("collinear", collinear):
         facts[name] = "not examined" if found is None else _listed([terms[j] for j in found])
-    shown = np.arange(len(terms))
-    if len(terms) > _MOST_TERMS:
-        shown = np.flatnonzero(coefficients[:, :-1].any(axis=0))[:_MOST_TERMS]
-    heads = (
-        [f"target {k}" for k in range(len(coefficients))]
-        if len(coefficients) > 1
-        else ["coefficient"]
-    )
-    rows = [("term", heads), ("(intercept)", [f"{c:.8g}" for c in coefficients[:, -1]])]
-    rows += [(terms[j], [f"{c:.8g}" for c in coefficients[:, j]]) for j in shown]
-    width = max(len(name) for name, _ in rows)
     lines = [type(model).__name__, *(f"{name:<11}{fact}" for name, fact in facts.items()), ""]
-    lines += [f"{name:<{width}}" + "".join(f"{cell:>17}" for cell in cells) for name, cells in rows]
-    if len(shown) < len(terms):
-        lines.append(f"({len(terms) - len(shown):,} more terms are in coef_)")
-    return Summary("\n".join(lines))
+    return Summary("\n".join(lines + _coefficient_table(terms, coefficients, _DIGITS) + centered))

@@ -104,7 +104,7 @@ def hessian_weights(
     that range, as in iteratively reweighted least squares. Without that, a Newton step would ignore
     the rows that it is about to carry into the range. Empty ``weights`` stand for ones.
     """
-    # Distances count in half-widths of the curved range or, if it has no end, tenths of the dead zone.
+    # The unit of distance is half the curved range or, if that has no end, part of the dead zone.
     length = 0.1 * loss.dead if loss.high == HUGE else 0.5 * (loss.high - loss.low) / loss.slope
     for i in range(residuals.size):
         weight = weights[i] if weights.size else 1.0

@@ -7,6 +7,10 @@ import numpy as np
 from fastgd.data.polynomial import Basis
 from fastgd.kernels.machine.arrays import Floats
 
+# Plain coefficients "cancel" if their parts of a prediction are this many times its size. The
+# eight digits that a summary prints then leave two, and float64 itself only ten.
+_CANCELLATION = 1e6
+
 
 class Model(NamedTuple):
     """(terms - center) . w + b, with a row (w, b) of ``thetas`` for each target."""
@@ -15,20 +19,41 @@ class Model(NamedTuple):
     center: Floats
     thetas: Floats
 
-    def _recentered(self, center: Floats | float) -> Floats:
+    def recentered(self, center: Floats | float) -> Floats:
+        """The thetas that give the same function about another centre."""
         thetas = self.thetas.copy()
         thetas[:, -1] += thetas[:, :-1].dot(center - self.center)
         return thetas
 
     def powers(self) -> Floats:
         """Rows of coefficients for the plain powers of the user's columns, intercept last."""
-        thetas = self._recentered(0.0)
+        thetas = self.recentered(0.0)
         return thetas if self.basis is None else self.basis.convert(thetas)
+
+    @property
+    def is_standardized(self) -> bool:
+        """Whether the terms are powers of shifted and scaled columns."""
+        return self.basis is not None and not self.basis.is_plain
+
+    def cancels(self, powers: Floats, target_sizes: Floats | None = None) -> bool:
+        """Whether ``powers`` lose digits of a typical prediction that this form keeps.
+
+        Standardised terms have a size near 1. For any others, the sizes of y must be given.
+        """
+        terms, sizes = np.abs(self.center), target_sizes
+        if self.basis is not None and self.is_standardized:
+            columns = np.abs(self.basis.shift) + 1 / self.basis.scale
+            with np.errstate(over="ignore"):
+                terms = self.basis.expand(columns[None], np)[0]
+            sizes = np.abs(self.thetas).sum(axis=1)
+        if sizes is None:
+            return False
+        return bool(np.count_nonzero(np.abs(powers[:, :-1]).dot(terms) > _CANCELLATION * sizes))
 
     def moved(self, basis: Basis | None, center: Floats) -> Self:
         """The same function, in another basis and about another centre."""
         model = self
         if basis is not None and self.basis is not None and basis != self.basis:
             zero = np.zeros_like(center)
-            model = type(self)(basis, zero, self.basis.convert(self._recentered(zero), basis))
-        return type(self)(basis, center, model._recentered(center))
+            model = type(self)(basis, zero, self.basis.convert(self.recentered(zero), basis))
+        return type(self)(basis, center, model.recentered(center))

@@ -51,7 +51,7 @@ class Penalty(NamedTuple):
         return self.l1 * float(np.where(w == 0, side * np.abs(move), np.sign(w) * move).sum())
 
     def dual_excess(self, largest: float) -> float:
-        """The share by which a loss gradient with this largest entry must shrink to be within l1."""
+        """The share by which a gradient with this largest entry must shrink to be within l1."""
         return 1.0 - self.l1 / largest if largest > self.l1 else 0.0
 
     def fenchel_gap(self, w: Floats, loss_gradient: Floats, errors: Floats) -> float:

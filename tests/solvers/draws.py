@@ -24,7 +24,7 @@ from tests.solvers.exact import LONG, Case, optimum
 
 SHAPES = [(12, 3), (40, 2), (60, 25), (200, 6), (700, 4), (2500, 8), (20, 45), (25, 270)]
 CONTAINERS = ["array", "Fortran", "pandas", "Polars", "CSR", "stream", "Dask", "GPU", "one pass"]
-# The first three are routes that large tables take. The last two remove a last resort, as size does.
+# Large tables take the next three routes. The last two lack a last resort, as the largest do.
 ROUTES = ["as chosen", "sample", "diagonal", "smoothing", "no interior point", "no matrix"]
 FILL = 9.96921e36  # what NetCDF writes for a missing value
 
@@ -91,10 +91,10 @@ def draw(seed):
         parameters["degree"] = int(rng.integers(2, 4))
     units = 10 ** rng.uniform(-4, 6) if rng.random() < 0.2 else 1.0
     y, noise = units * (y + 1e5 * (rng.random() < 0.1)), units * noise
-    if loss in ("huber", "quantile", "epsilon_insensitive") and m > 20 * X.shape[1]:
-        if rng.random() < 0.2 and "rare dummies" not in disguises:
-            disguises.append("fill values")
-            y[rng.integers(0, m, 1 + m // 100)] = rng.choice([FILL, -1e12 * units])
+    is_robust = loss in ("huber", "quantile", "epsilon_insensitive") and m > 20 * X.shape[1]
+    if is_robust and rng.random() < 0.2 and "rare dummies" not in disguises:
+        disguises.append("fill values")
+        y[rng.integers(0, m, 1 + m // 100)] = rng.choice([FILL, -1e12 * units])
     if rng.random() < 0.5:
         parameters["penalty"] = str(rng.choice(["l1", "l2", "elasticnet"]))
         parameters["alpha"] = 10 ** rng.uniform(-7, 0)
@@ -236,9 +236,11 @@ def faults(problem, model):
     if excess > model.optimality_gap_:
         found.append("gap too small")
     reported = model.loss_history_[-1]
-    if not is_fill.any() and problem.container != "one pass":
-        if not abs(reported - value) <= 2e-9 * value + 2 * rounding * slope + loss_of(2 * rounding):
-            found.append("wrong loss")
+    is_measured = abs(reported - value) <= 2e-9 * value + 2 * rounding * slope + loss_of(
+        2 * rounding
+    )
+    if not (is_measured or is_fill.any() or problem.container == "one pass"):
+        found.append("wrong loss")
     if best[1] - value > tol * scale + perfect + unsure:
         found.append("independent answer is worse")
     return found

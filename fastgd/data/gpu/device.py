@@ -137,7 +137,7 @@ class DeviceTable:
         return statistic(self)
 
     def map(self, transform: Callable[[Chunk], Chunk]) -> Chunk:
-        """This one chunk, transformed."""
+        """The one chunk, transformed."""
         return transform(self)
 
     def copy_terms(self) -> Table:

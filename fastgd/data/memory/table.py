@@ -55,7 +55,7 @@ class Table(Selection):
         return statistic(self)
 
     def map(self, transform: Callable[[Chunk], Chunk]) -> Chunk:
-        """This one chunk, transformed."""
+        """The one chunk, transformed."""
         return transform(self)
 
     def _with(self, **changes: Any) -> Self:

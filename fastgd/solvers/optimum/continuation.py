@@ -49,7 +49,8 @@ def narrow_kink(
         if descent.point.smoothing_gap <= _MOST * allowed():
             settle_tolerance()
         if descent.point.smoothing_gap <= _MOST * allowed():
-            if not (yield from descent.run(shape, Prove(), deadline)) or target.has_converged:
+            has_ended = yield from descent.run(shape, Prove(), deadline)
+            if target.has_converged or not has_ended:
                 return
         point = descent.point
         if width <= point.residual_error or not point.smoothing_gap > 0:

@@ -1,4 +1,4 @@
-"""One target's descent on a smooth loss: it picks the method, and strengthens the preconditioner."""
+"""One target's descent on a smooth loss. It picks the method and climbs the ladder."""
 
 import enum
 import math
@@ -179,7 +179,7 @@ class Descent:
         return verdict
 
     def _adapt_damping(self, share: float, actual: float, predicted: float) -> None:
-        """Levenberg and Marquardt's rule: more damping after a step that was too long, else less."""
+        """Levenberg and Marquardt's rule: more damping after too long a step, else less."""
         least, most = _DAMPING_RANGE
         # Near a kink, damping stays high for as long as it does not make the steps too short.
         if self.target.shape.has_kink and actual <= 1.5 * predicted:

@@ -1,4 +1,4 @@
-"""The squared error from moments alone: one Newton step, or one exact lasso, and no further pass."""
+"""The squared error from moments alone: one Newton step or one exact lasso, with no pass."""
 
 import math
 
@@ -22,7 +22,7 @@ def points_from_moments(
     means = moments.gradient(coordinates.center, thetas)
     squares = squares_as_met(moments, coordinates)
     entry_error = matrix.hessian.entry_error(moments.n_rows)
-    # The value is a sum of products of the terms and y, which may cancel to far less than their size.
+    # The value is a sum of products of the terms and y, which may nearly cancel.
     uncancelled = (thetas[:, :d] ** 2).dot(squares[:d]) + squares[d:]
     points = []
     for target, theta, sums, size in zip(targets, thetas, means, uncancelled.tolist(), strict=True):

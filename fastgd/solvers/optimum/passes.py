@@ -1,6 +1,5 @@
 """Counts a fit's passes over its source, records their history and shares them between targets."""
 
-import itertools
 import math
 from collections.abc import Callable
 
@@ -43,10 +42,11 @@ class Passes:
     @property
     def history(self) -> Floats:
         """The value after each pass. Where it was not known, the next that is stands in for it."""
-        backwards = itertools.accumulate(
-            reversed(self._values), lambda later, value: later if math.isnan(value) else value
-        )
-        return np.array(list(backwards)[::-1])
+        values = self._values.copy()
+        for k in reversed(range(len(values) - 1)):
+            if math.isnan(values[k]):
+                values[k] = values[k + 1]
+        return np.array(values)
 
     def begin(self) -> None:
         """Count a pass that is about to be made, or raise ``Halt``."""

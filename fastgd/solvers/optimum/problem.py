@@ -53,6 +53,7 @@ class FitResult:
     reason: StopReason
     obstacle: Obstacle | None
     n_rows: int
+    target_sizes: Floats  # the root mean square of each target
     moments: Moments | None  # the covariance matrix of all the rows, if it was taken
     constant: Indices
     collinear: Indices | None  # None if the fit had no need to find them

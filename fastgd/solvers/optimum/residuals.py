@@ -78,5 +78,5 @@ class Typical(NamedTuple):
 
 
 def rounded_up(size: float) -> float:
-    """The next power of two. A fit that starts from it seldom depends on which rows were sampled."""
+    """The next power of two. A fit that starts from it seldom depends on the sample."""
     return math.ldexp(1.0, math.frexp(size)[1]) if size else 0.0

@@ -21,7 +21,9 @@ def _gains(hessian: Hessian) -> Floats:
     """G in w = G X' a. It makes w the shortest solution: by the ridge, or else in its units."""
     coordinates = hessian.coordinates
     free = coordinates.free[:-1]
-    return 1.0 * free if hessian.ridge else reciprocals(coordinates.units[:-1] ** 2 * free)
+    if hessian.ridge:
+        return free.astype(np.float64)
+    return reciprocals(coordinates.units[:-1] ** 2 * free)
 
 
 def dual_solutions(hessian: Hessian, moments: Moments) -> Floats:

@@ -173,7 +173,7 @@ class _Fit:
 
     def recall(self, start: Start) -> bool:
         """Solve on the last fit's moments, and check with one pass that the rows are the same."""
-        source, objective, tol, max_iter, _ = self.problem
+        source, objective, _, max_iter, _ = self.problem
         rows, moments = source.resident, start.moments
         if moments is None or rows is None or not objective.loss.is_quadratic or max_iter == 1:
             return False
@@ -266,7 +266,7 @@ class _Fit:
         self._check_null_space()
 
     def _check_null_space(self) -> None:
-        """Withdraw a proof that rests on plain powers being dependent, if standardised ones are not.
+        """Withdraw a proof that took plain powers as dependent, if standardised ones are not.
 
         Powers of a column far from zero can differ by less than their own rounding.
         """
@@ -338,6 +338,7 @@ class _Fit:
             reason=reason,
             obstacle=self._obstacle(reason),
             n_rows=coordinates.n_rows,
+            target_sizes=coordinates.moments.target_magnitudes,
             moments=ladder.moments,
             constant=coordinates.moments.constant.nonzero()[0],
             collinear=None if matrix is None else matrix.collinear,

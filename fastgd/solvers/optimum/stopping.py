@@ -105,7 +105,7 @@ def duality_gap(point: Point, scale: float, penalty: Penalty, coordinates: Coord
         share = penalty.dual_excess(float((np.abs(loss_gradient) + errors).max()))
         shrunk = penalty.fenchel_gap(w, (1 - share) * loss_gradient, errors)
         gap = min(gap, shrunk + _shrinking_cost(share, scale, point.shape))
-    # The derivatives must also add up to zero. The intercept is at most two residuals from its best.
+    # The derivatives must also add up to zero. Else the intercept may gain over two residuals.
     slope = abs(point.gradient[-1]) + point.gradient_error * coordinates.fit_intercept
     if point.shape is SQUARED:
         gap += 0.5 * slope**2

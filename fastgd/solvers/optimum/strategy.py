@@ -57,9 +57,11 @@ def choose(source: Source, objective: Objective, tol: float, reused: bool = Fals
     if not penalty.is_smooth and d > max(m, _SMALL_L1_WIDTH):
         return Strategy("diagonal", ratio)
     is_dense = isinstance(rows, Table) and source.row_entries == d
-    if d > max(m, _SMALL_WIDTH) and penalty.is_smooth and is_dense and m <= MAX_MOMENT_WIDTH:
-        if objective.loss.is_quadratic or not penalty or d > MAX_MOMENT_WIDTH:
-            return Strategy("rows", ratio)
+    is_short = is_dense and d > max(m, _SMALL_WIDTH) and m <= MAX_MOMENT_WIDTH
+    # Another loss with a ridge may need the interior-point method, and so the terms' own matrix.
+    suits_rows = objective.loss.is_quadratic or not penalty or d > MAX_MOMENT_WIDTH
+    if is_short and penalty.is_smooth and suits_rows:
+        return Strategy("rows", ratio)
     if d > MAX_MOMENT_WIDTH:
         return Strategy("diagonal", ratio)
     sampled, passes = (0, 0) if reused else _best_sample(rows, objective, tol)

@@ -104,7 +104,7 @@ class _Pieces:
     def fenchel_gap(
         self, arguments: Floats, duals: Floats, slacks: Floats, error: float = 0.0
     ) -> float:
-        """The sum of f(t) less its lower bound by each u, at worst if residuals are off by ``error``.
+        """The sum of f(t) less its lower bound by u, at worst if residuals are off by ``error``.
 
         No term of it can cancel another.
         """
@@ -280,7 +280,7 @@ class InteriorPoint:
         return is_finished
 
     def _with_zeros(self, iterate: _Iterate, system: _Linearization) -> Floats:
-        """theta with zeros where the L1 penalty's dual is further from its bounds than w from 0."""
+        """Zero each w that is nearer to 0 than its dual is to a bound, relatively."""
         pieces, l1 = self._pieces, self.target.penalty.l1
         own = slice(pieces.n_row_pieces, None)
         w = iterate.theta[pieces.terms]

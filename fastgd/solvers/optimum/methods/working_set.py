@@ -54,11 +54,11 @@ class WorkingSet(Method):
         """Renew the set if others want to enter it, and take a proximal Newton step."""
         if self._inner is None or self._is_stale:
             in_support = self.point.theta[:-1] != 0
-            size = np.count_nonzero(in_support)
+            size = int(in_support.sum())
             if size > _MAX_SUPPORT:
                 return 0.0
             scores = np.where(in_support, np.inf, self._gains[:-1])
-            size = max(1, min(np.count_nonzero(scores), 2 * size + _NEWCOMERS, MAX_TERMS))
+            size = max(1, min(int(np.count_nonzero(scores)), 2 * size + _NEWCOMERS, MAX_TERMS))
             terms = np.sort(np.argpartition(-scores, size - 1)[:size])
             self.preconditioner = on_terms(self._diagonal.hessian, terms)
             self._inner = ProximalNewton(self.target, self.point, self.preconditioner, self.scale)

@@ -79,7 +79,7 @@ class Preconditioner(ABC):
 
     @lazy
     def amplification(self) -> float:
-        """The root mean square, in the norm of B^-1, of an error of ``sizes[j]`` in each entry j."""
+        """The typical size, in the norm of B^-1, of an error of ``sizes[j]`` in each entry j."""
         sizes = self.hessian.coordinates.sizes
         errors = probes(len(sizes)) * sizes
         return math.sqrt(abs(np.vdot(errors, self.solve_below(errors))))

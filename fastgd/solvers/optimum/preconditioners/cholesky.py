@@ -21,7 +21,7 @@ _INVERTED_ERROR = 1e-10
 def squares_as_met(moments: Moments, coordinates: Coordinates) -> Floats:
     """The mean square of each term and target about the origin of the pass for the moments.
 
-    Dense rows are measured again when their mean is ``FAR`` from that origin. Sparse ones cannot be.
+    Dense rows are measured again when their mean is ``FAR`` from it. Sparse ones cannot be.
     """
     variance, offsets = moments.variance, moments.offset**2
     return variance + (offsets if coordinates.is_sparse else np.minimum(offsets, FAR * variance))

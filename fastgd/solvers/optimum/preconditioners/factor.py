@@ -8,7 +8,7 @@ from fastgd.kernels.machine.arrays import Floats, Indices
 from fastgd.solvers.optimum.preconditioners.base import probes
 
 # The least share of its variance that a column must have to itself, whatever the error is thought
-# to be. Sums of millions of equal numbers round in one direction, and can be wrong by a tenth of it.
+# to be. Sums of millions of equal numbers round in one direction, and can be off by a tenth of it.
 LEAST_PIVOT = 1e-10
 MAX_ERROR = 0.2  # of the factor, relatively and in any direction; descent still gains 20x a step
 
@@ -64,7 +64,7 @@ class Factor:
         self.lower = np.asfortranarray(lower[:rank, :rank])
 
     def _inverse_trace(self) -> float:
-        """An estimate of the trace of the scaled inverse, which exceeds 1 / its least eigenvalue."""
+        """An estimate of the trace of the scaled inverse, which bounds its largest eigenvalue."""
         some = probes(len(self.lower))
         return float(np.vdot(some, solve_factored(self.lower, some)))
 
