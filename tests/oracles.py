@@ -50,6 +50,21 @@ def losses(r, loss, epsilon, quantile):
     return np.maximum(abs(r) - epsilon, 0) ** (1 if loss == "epsilon_insensitive" else 2)
 
 
+def dual_pieces(loss, epsilon, quantile):
+    """Each (low, high, shift, s) adds max(u (r - shift) - s u ** 2 / 2 for u in [low, high])."""
+    return {
+        "squared_error": [(-np.inf, np.inf, 0, 1)],
+        "huber": [(-epsilon, epsilon, 0, 1)],
+        "quantile": [(-quantile, 1 - quantile, 0, 0)],
+        "epsilon_insensitive": [(0, 1, epsilon, 0), (-1, 0, -epsilon, 0)],
+        "squared_epsilon_insensitive": [(0, np.inf, epsilon, 0.5), (-np.inf, 0, -epsilon, 0.5)],
+    }[loss]
+
+
+def has_kink(loss):
+    return dual_pieces(loss, 1.0, 0.5)[0][3] == 0
+
+
 def penalties(model):
     share = {"l1": 1.0, "elasticnet": model.l1_ratio}.get(model.penalty, 0.0)
     alpha = model.alpha if model.penalty else 0.0

@@ -1,6 +1,7 @@
 import doctest
 import re
 import runpy
+import textwrap
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -26,7 +27,7 @@ def elsewhere(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)])
 def test_examples_run(page):
-    exec("\n".join(examples(page)), {})
+    exec("\n".join(map(textwrap.dedent, examples(page))), {})
 
 
 def test_the_readme_fits_a_file(data_folder):

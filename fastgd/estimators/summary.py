@@ -45,7 +45,8 @@ def _coefficient_table(terms: list[str], coefficients: Floats, digits: int) -> l
         shown = np.flatnonzero(coefficients[:, :-1].any(axis=0))[:_MOST_TERMS]
     heads = [f"target {k}" for k in range(len(coefficients))]
     rows = [("term", heads if len(heads) > 1 else ["coefficient"])]
-    for name, j in [("(intercept)", -1), *((terms[j], j) for j in shown)]:
+    for j in [-1, *shown.tolist()]:
+        name = "(intercept)" if j < 0 else terms[j]
         rows.append((name, [f"{c:.{digits}g}" for c in coefficients[:, j]]))
     width = max(len(name) for name, _ in rows)
     lines = [

@@ -191,11 +191,13 @@ def test_warm_start_notices_other_rows(base):
         assert excess(model.fit(X, targets), X, targets) < 1e-12
 
 
-def test_running_out_of_passes_says_how_far_off_it_is(base):
-    with pytest.warns(ConvergenceWarning, match=r"about \d.*above its minimum.*Raise max_iter"):
+def test_running_out_of_passes_says_so(base):
+    with pytest.warns(ConvergenceWarning, match="after 3 passes.*Raise max_iter"):
         model = GDRegressor("huber", epsilon=0.05, max_iter=3).fit(*base)
     assert (model.converged_, model.stop_reason_, model.n_iter_) == (False, "max_iter", 3)
     assert model.loss_history_.shape == (3,)
+    assert model.loss_history_[-1] == pytest.approx(objective(model, *base), rel=1e-12)
+    assert model.set_params(max_iter=1000).fit(*base).converged_
 
 
 def test_summary_names_constant_and_collinear_columns(base):

@@ -19,7 +19,7 @@ from fastgd import GDRegressor
 from fastgd.solvers.losses import LOSSES
 from fastgd.solvers.optimum import strategy
 from tests.gpu import stand_in
-from tests.oracles import penalties
+from tests.oracles import has_kink, penalties
 from tests.solvers.exact import LONG, Case, optimum
 
 SHAPES = [(12, 3), (40, 2), (60, 25), (200, 6), (700, 4), (2500, 8), (20, 45), (25, 270)]
@@ -38,6 +38,11 @@ class Draw(NamedTuple):
     container: str
     route: str
     disguises: list
+
+    @property
+    def is_limited(self):
+        """Whether the fit lacks something that it may need, so that a warning is to be expected."""
+        return self.route.startswith("no ") or self.container == "one pass"
 
 
 def disguise(rng, name, X, y, noise):
@@ -193,7 +198,7 @@ def faults(problem, model):
 
     residuals = (terms - center) @ theta[:-1] + (theta[-1] - y.astype(LONG))
     value = case.value(residuals, theta[:-1].astype(LONG))
-    is_linear = model.loss in ("quantile", "epsilon_insensitive")
+    is_linear = has_kink(model.loss)
     tol = 2e-5 if is_linear else 1e-9
 
     def loss_of(size):
@@ -256,8 +261,7 @@ if __name__ == "__main__":
             outcome = f"{model.stop_reason_} {model.n_iter_}"
         except Exception as error:
             found, outcome = ["raised"], repr(error)
-        limited = problem.route.startswith("no ") or problem.container == "one pass"
-        group = "limited" if limited else "ordinary"
+        group = "limited" if problem.is_limited else "ordinary"
         counts.update((group, name) for name in ["draws", *found])
         if any("independent" not in name for name in found):
             print(seed, group, found, outcome, problem.X.shape, *problem[4:], flush=True)

@@ -10,7 +10,7 @@ import clarabel
 import numpy as np
 from scipy import optimize, sparse
 
-from tests.oracles import losses
+from tests.oracles import dual_pieces, has_kink, losses
 
 LONG = np.longdouble
 
@@ -64,14 +64,7 @@ def by_qr(case, A, M, y):
 
 def pieces(case, A, M, y):
     """The dual: minimise c . u + softness . u ** 2 / 2 over a box, subject to B' u = 0."""
-    w, e, q = case.shares * len(y), case.epsilon, case.quantile
-    sides = {
-        "squared_error": [(-np.inf, np.inf, 0, 1)],
-        "huber": [(-e, e, 0, 1)],
-        "quantile": [(-q, 1 - q, 0, 0)],
-        "epsilon_insensitive": [(0, 1, e, 0), (-1, 0, -e, 0)],
-        "squared_epsilon_insensitive": [(0, np.inf, e, 0.5), (-np.inf, 0, -e, 0.5)],
-    }[case.loss]
+    w, sides = case.shares * len(y), dual_pieces(case.loss, case.epsilon, case.quantile)
     ones, zeros = np.ones(len(y)), np.zeros(len(M))
     found = [
         (w[:, None] * A, low * ones, high * ones, w * (y + shift), w * softness)
@@ -116,7 +109,7 @@ def optimum(case, noise):
     case = case._replace(terms=case.terms[counted], y=case.y[counted], shares=case.shares[counted])
     # Solve in units of the noise, about the median.
     y = (case.y - case.intercept * np.median(case.y)) / noise
-    is_linear = case.loss in ("quantile", "epsilon_insensitive")
+    is_linear = has_kink(case.loss)
     scaled = case._replace(
         epsilon=(case.epsilon or 0.0) / noise,
         l1=case.l1 if is_linear else case.l1 / noise,

@@ -160,7 +160,7 @@ class TargetFit:
         self.target.tolerance.typical_residual = rounded_up(size) or math.inf
 
     def _settle_tolerance(self) -> None:
-        """Measure the typical residual again, unless that left the tolerance as it was last time."""
+        """Measure the typical residual again, unless it had hardly fallen the last time."""
         target = self.target
         before = target.tolerance.typical_residual
         if self._settled_at != before and not target.loss.is_quadratic:
