@@ -14,6 +14,9 @@ from fastgd.kernels.covariance import FAR
 from fastgd.kernels.machine.arrays import EPS, Floats, Mask
 from fastgd.lazy import lazy
 
+_DEGREE_WEIGHT = 30.0  # for each degree, which leaves the higher of two equal terms a thousandth
+_MAX_DEGREE_WEIGHT = _DEGREE_WEIGHT**4  # more would magnify the rounding of null directions
+
 
 def with_intercept(values: Floats, last: float) -> Floats:
     """``np.append``, in a quarter of its time."""
@@ -74,16 +77,28 @@ class Coordinates:
 
     @lazy
     def units(self) -> Floats:
-        """Of many equally good fits, the one with the shortest theta * units is taken.
+        """The size of each term: its spread, or the product of its columns' spreads if larger.
 
-        A term's unit is its spread, or the product of its columns' spreads if that is larger. The
-        square of a column with two levels barely varies, and must not be scaled up to rival it.
+        The square of a column with two levels barely varies, and must not be scaled up to rival it.
         """
         units = self.spread[:-1]
         basis = self.moments.basis
         if basis is not None and basis.movable:
             units = np.maximum(units, basis.expand(units[None, : basis.n_features], np)[0])
         return with_intercept(units, 0.0)
+
+    @lazy
+    def norm_weights(self) -> Floats:
+        """Of many equally good fits, the one with the shortest theta * norm_weights is taken.
+
+        Where a power merely repeats a lower one, as for a column with few levels, the lower one
+        should keep the coefficient. With fewer rows than terms, all must share it.
+        """
+        basis = self.moments.basis
+        if basis is None or not basis.movable or self.n_rows <= basis.width:
+            return self.units
+        by_degree = basis.expand(np.full((1, basis.n_features), _DEGREE_WEIGHT), np)[0]
+        return self.units * with_intercept(np.minimum(by_degree, _MAX_DEGREE_WEIGHT), 0.0)
 
     @lazy
     def summation_error(self) -> float:

@@ -21,6 +21,7 @@ from fastgd.solvers.optimum.target import Evaluating, Target
 _NEWTON_STEPS = 3  # that a descent commonly still takes after a new Hessian
 _STREAM_PERIOD = 2  # passes that a new Hessian is taken to cost, where reading is the expense
 _WORKING_SET_PERIOD = 2  # one pass for the diagonal, and one for the set
+_MAX_DOUBTS = 4  # restarts from the rows, each of which gains what the recurrence could resolve
 _MAX_IDLE_STEPS = 4  # in a row that fail, or that predict no more than rounding, before a stall
 _FIRST_DAMPING = 0.03  # as in ``hessian_weights``; tuned on the benchmarks
 _DAMPING_RANGE = 1e-6, 1.0
@@ -85,17 +86,19 @@ class Descent:
 
         It gives up once the fit has made ``deadline`` passes, or the strongest rung has stalled.
         """
-        stalls = 0
+        stalls = doubts = 0
         while True:
             point = yield from self.move_to(self.target.estimate.theta, shape)
             method = self._method(point)
             verdict = yield from self._iterate(method, monitor, deadline)
             self.ahead = method.ahead if verdict is Verdict.DONE else method.point.theta
             assert self.point is not None
-            if verdict is Verdict.DONE:
-                if not self.point.is_in_doubt:
-                    return True
+            if self.point.is_in_doubt and verdict is not Verdict.SLOW and doubts < _MAX_DOUBTS:
+                doubts += 1
                 continue  # which measures the point on the rows, and judges it again
+            if verdict is Verdict.DONE:
+                yield from self._measure()
+                return True
             if self.passes.count >= deadline:
                 return False
             stalls = stalls + 1 if verdict is Verdict.STALLED else 0
@@ -104,12 +107,19 @@ class Descent:
             if (is_spent or self._is_overdue()) and self._climb():
                 stalls = 0
             elif is_spent:
+                yield from self._measure()
                 return False
             self._weighted = None
             if shape is not SQUARED and self._period() < math.inf:
                 weighting = Weighting(self.target.index, self.point, self._damping)
                 weighted = self.rung.kind.build(self.ladder.hessian.weighted(weighting))
                 self._weighted = weighted if weighted.curvature > 0 else None
+
+    def _measure(self) -> Evaluating[None]:
+        """Replace a value that is in doubt by one from the rows. The bound on the gap stands."""
+        theta, _, gap, is_in_doubt = self.target.estimate
+        if is_in_doubt:
+            self.target.accept((yield from self.move_to(theta, SQUARED)), gap)
 
     def _is_overdue(self) -> bool:
         assert self.point is not None

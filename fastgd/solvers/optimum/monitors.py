@@ -82,6 +82,8 @@ class Prove:
         target.accept(point, gap)
         if gap.size <= allowed or room < _LEAST_ROOM * allowed:  # which asks for less smoothing
             return Verdict.DONE
+        if value < point.value_error:  # only the rows can tell how small the value has become
+            return Verdict.STALLED
         is_exact = descent.rung.kind.is_exact
         if self._failures >= _MAX_FAILURES or (is_exact and decrease <= _NEGLIGIBLE**2 * room):
             return Verdict.STALLED

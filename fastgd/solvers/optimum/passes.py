@@ -48,12 +48,16 @@ class Passes:
                 values[k] = values[k + 1]
         return np.array(values)
 
+    def _lacks_value(self) -> bool:
+        estimates = (target.estimate for target in self.targets)
+        return any(math.isnan(found.value) or found.is_in_doubt for found in estimates)
+
     def begin(self) -> None:
         """Count a pass that is about to be made, or raise ``Halt``."""
         if self.close():
             raise Halt("callback")
         # The last pass is kept for ``measure``, if there would be no value to report without it.
-        reserved = bool(self.targets) and math.isnan(self.value) and self.count > 0
+        reserved = self.count > 0 and self._lacks_value()
         if self.count + reserved >= self.max_iter:
             raise Halt("max_iter")
         self._is_open = True
@@ -67,8 +71,8 @@ class Passes:
         return bool(self.targets) and self._observe(self.value)
 
     def measure(self, source: Source) -> None:
-        """Spend a pass that is left on the value of estimates that have none."""
-        if self.count >= self.max_iter or not math.isnan(self.value):
+        """Spend a pass that is left on the value of estimates that have none to trust."""
+        if self.count >= self.max_iter or not self._lacks_value():
             return
         self.close()
         self._is_open = True

@@ -45,6 +45,7 @@ def solve(
         if not (start and fit.recall(start)):
             fit.survey(start)
             fit.descend(start)
+        fit.check_null_space()
     except Halt as halt:
         if halt.reason == "max_iter":
             fit.passes.measure(fit.ladder.hessian.source)
@@ -237,7 +238,8 @@ class _Fit:
     def _move_to(self, points: list[Point]) -> None:
         is_known = self.problem.objective.loss.is_quadratic and self.ladder.plan.start == "moments"
         for target, point in zip(self.targets, points, strict=True):
-            target.estimate = Estimate(point.theta, point.value if is_known else math.nan)
+            value = point.value if is_known else math.nan
+            target.estimate = Estimate(point.theta, value)
 
     def descend(self, start: Start | None) -> None:
         """Start each target as well as the first moments allow, and fit it."""
@@ -263,16 +265,17 @@ class _Fit:
                 for k, (fit, size) in enumerate(zip(fits, residual_sizes, strict=True))
             ]
         self.passes.run(ladder.hessian.source, descents)
-        self._check_null_space()
 
-    def _check_null_space(self) -> None:
+    def check_null_space(self) -> None:
         """Withdraw a proof that took plain powers as dependent, if standardised ones are not.
 
         Powers of a column far from zero can differ by less than their own rounding.
         """
         hessian = self.ladder.hessian
         moments, matrix = hessian.coordinates.moments, self.ladder.factored
-        if moments.basis is None or moments.basis.movable or matrix is None or not len(matrix.null):
+        if moments.basis is None or moments.basis.movable or not hessian.can_read:
+            return
+        if matrix is None or not len(matrix.null):
             return
         basis = moments.standardizing(replace(moments.basis, movable=True))
         source = hessian.source.in_basis(basis)
@@ -324,7 +327,7 @@ class _Fit:
     def _result(self, reason: StopReason) -> FitResult:
         ladder, objective = self.ladder, self.problem.objective
         coordinates = ladder.hessian.coordinates
-        thetas, values, gaps = zip(*(target.estimate for target in self.targets), strict=True)
+        thetas, values, gaps, _ = zip(*(target.estimate for target in self.targets), strict=True)
         model = Model(coordinates.moments.basis, coordinates.center, np.array(thetas))
         matrix = None if objective.penalty else ladder.factored
         return FitResult(

@@ -33,6 +33,7 @@ class Estimate(NamedTuple):
     theta: Floats
     value: float = math.nan  # NaN if the objective that was asked for is not known at theta
     gap: Gap = NO_BOUND
+    is_in_doubt: bool = False  # as ``Point.is_in_doubt``
 
 
 class Target:
@@ -75,7 +76,7 @@ class Target:
 
     def accept(self, point: Point, gap: Gap = NO_BOUND) -> None:
         """Make this point the estimate."""
-        self.estimate = Estimate(point.theta, self.value_at(point), gap)
+        self.estimate = Estimate(point.theta, self.value_at(point), gap, point.is_in_doubt)
 
     def allowed_gap(self, theta: Floats, value: float) -> float:
         """The largest gap that counts as convergence, at a theta with this value."""
@@ -90,5 +91,5 @@ class Target:
     @property
     def has_converged(self) -> bool:
         """Whether the estimate is within the tolerance."""
-        theta, value, gap = self.estimate
+        theta, value, gap, _ = self.estimate
         return gap.size <= self.allowed_gap(theta, value)

@@ -23,7 +23,7 @@ from fastgd.solvers.optimum.preconditioners.subspace import orthogonalize
 class Block(Diagonal):
     """``directions`` span the block, and include the intercept's if there is one.
 
-    If they span all the rows, H is zero beyond the block but for its ridge.
+    Either they are single terms, or they span all the rows and leave nothing of H but its ridge.
     """
 
     def __init__(
@@ -38,6 +38,8 @@ class Block(Diagonal):
         self._inverse_ridge = reciprocals(with_intercept(ridge, 0.0) * coordinates.free)
         if spans_rows:
             self.inverse = self._inverse_ridge
+        else:  # the block leaves only rounding in its own terms' gradient
+            self._inverse_ridge[directions.any(axis=0)] = 0.0
 
     @property
     def error(self) -> float:

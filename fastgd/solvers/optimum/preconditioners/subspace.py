@@ -132,7 +132,7 @@ class Completed(Preconditioner):
     @lazy
     def _null_fit(self) -> Floats:
         """The matrix F for which step @ F are the least-squares weights of the null directions."""
-        units = self.hessian.coordinates.units
+        units = self.hessian.coordinates.norm_weights
         orthonormal, triangle = np.linalg.qr((self.null * units).T)
         return solve_triangular(triangle, orthonormal.T * units, check_finite=False).T
 
@@ -141,7 +141,7 @@ class Completed(Preconditioner):
         return self.base.solve(gradient) + self.subspace.solve(gradient)
 
     def solve(self, gradient: Floats) -> Floats:
-        """The solution that is shortest in ``Coordinates.units``."""
+        """The solution that is shortest by ``Coordinates.norm_weights``."""
         step = self.solve_below(gradient)
         return step - (step @ self._null_fit) @ self.null if len(self.null) else step
 
