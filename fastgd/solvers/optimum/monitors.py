@@ -25,6 +25,9 @@ _CURVED_ROWS = 256
 _COPIED_VALUES = 2**22  # a sample up to this size is copied, which spares scattering its weights
 _SAMPLE_GROWTH = 8.0  # after a sample has missed some direction altogether
 _EAGERNESS = 4.0  # a bound is tried this much sooner than it is expected to hold
+_LONGEST_WAIT = (
+    1e-3  # and again once the predicted decrease has fallen to this share, at the latest
+)
 _LEAST_ROOM = 0.15  # share of the allowed gap that smoothing must leave for the descent
 _MAX_FAILURES = 3  # of proofs on all the rows
 _NEGLIGIBLE = (
@@ -102,7 +105,7 @@ class Prove:
             return Gap(stopping.estimated_gap(decrease) + smoothing_gap, is_proved=False)
         if descent.rung.kind in (DIAGONAL, SHRINKING):
             # The duality gap falls no faster than the predicted decrease.
-            self._next_try = _EAGERNESS * decrease * room / gap if gap < math.inf else math.inf
+            self._next_try = decrease * max(_EAGERNESS * room / gap, _LONGEST_WAIT)
             return best
         if point.shape is SQUARED:
             below = method.preconditioner
