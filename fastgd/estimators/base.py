@@ -31,7 +31,7 @@ from fastgd.kernels.machine.arrays import Floats
 from fastgd.solvers.losses import LOSSES
 from fastgd.solvers.model import Model
 from fastgd.solvers.objective import Objective, mean_losses
-from fastgd.solvers.optimum.solver import collinear_terms
+from fastgd.solvers.optimum.null_space import collinear_terms
 from fastgd.solvers.penalty import Penalty
 
 _FLOAT = np.dtype(np.float64)

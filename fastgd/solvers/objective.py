@@ -21,6 +21,11 @@ class Objective(NamedTuple):
     penalty: Penalty
     fit_intercept: bool
 
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether its minimum solves a linear system."""
+        return self.loss.is_quadratic and self.penalty.is_smooth
+
 
 def mean_losses(source: Source, weight: float, model: Model, shapes: list[LossShape]) -> Floats:
     """Each target's weighted mean loss, in one pass."""

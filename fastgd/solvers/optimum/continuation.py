@@ -49,7 +49,7 @@ def narrow_kink(
         if descent.point.smoothing_gap <= _MOST * allowed():
             settle_tolerance()
         if descent.point.smoothing_gap <= _MOST * allowed():
-            has_ended = yield from descent.run(shape, Prove(), deadline)
+            has_ended = yield from descent.run(shape, Prove(descent), deadline)
             if target.has_converged or not has_ended:
                 return
         point = descent.point

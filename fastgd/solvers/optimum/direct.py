@@ -4,18 +4,28 @@ import math
 
 import numpy as np
 
+from fastgd.data.moments import Moments
 from fastgd.kernels.losses import SQUARED
 from fastgd.kernels.machine.arrays import Floats
+from fastgd.solvers.optimum import stopping
+from fastgd.solvers.optimum.coordinates import Coordinates
+from fastgd.solvers.optimum.ladder import Ladder
 from fastgd.solvers.optimum.methods.proximal_newton import ProximalNewton
 from fastgd.solvers.optimum.point import Point
 from fastgd.solvers.optimum.preconditioners.base import Preconditioner
-from fastgd.solvers.optimum.preconditioners.cholesky import squares_as_met
-from fastgd.solvers.optimum.target import Request, Target
+from fastgd.solvers.optimum.preconditioners.cholesky import Cholesky, squares_as_met
+from fastgd.solvers.optimum.target import Estimate, Request, Target
 
 
-def points_from_moments(
-    targets: list[Target], thetas: Floats, matrix: Preconditioner
-) -> list[Point]:
+def best_constants(moments: Moments, coordinates: Coordinates) -> Floats:
+    """Each target's theta with no slope, and with its mean as the intercept if there is one."""
+    means = moments.mean[moments.width :]
+    thetas = np.zeros((len(means), moments.width + 1))
+    thetas[:, -1] = means * coordinates.fit_intercept
+    return thetas
+
+
+def _points(targets: list[Target], thetas: Floats, matrix: Preconditioner) -> list[Point]:
     """Each target's point, with the errors that the moments' rounding gives it."""
     moments, coordinates = matrix.moments, matrix.hessian.coordinates
     d = moments.width
@@ -32,22 +42,59 @@ def points_from_moments(
     return points
 
 
-def minimize_moments(targets: list[Target], matrix: Preconditioner) -> list[Point]:
+def _minimize(targets: list[Target], matrix: Preconditioner) -> list[Point]:
     """Each target's least-squares solution on the rows that the preconditioner's moments are of."""
     moments, coordinates = matrix.moments, matrix.hessian.coordinates
     if targets[0].penalty.is_smooth:
         # From the best constant, the step is the shortest of the solutions.
-        thetas = np.zeros((len(targets), moments.width + 1))
-        thetas[:, -1] = moments.mean[moments.width :] * coordinates.fit_intercept
+        thetas = best_constants(moments, coordinates)
         gradients = moments.gradient(coordinates.center, thetas)[:, : moments.width + 1]
         thetas -= matrix.solve(gradients * coordinates.free)
-        return points_from_moments(targets, thetas, matrix)
+        return _points(targets, thetas, matrix)
     thetas = np.array([target.estimate.theta for target in targets])
     # A warm start helps to find the zeros, but leaves its own rounding in the first step.
     for _ in range(2 if np.count_nonzero(thetas[:, :-1]) else 1):
-        points = points_from_moments(targets, thetas, matrix)
+        points = _points(targets, thetas, matrix)
         for target, point, theta in zip(targets, points, thetas, strict=True):
             method = ProximalNewton(target, point, matrix)
             method.propose()
             theta[:] = method.ahead
-    return points_from_moments(targets, thetas, matrix)
+    return _points(targets, thetas, matrix)
+
+
+def move_to_minimum(targets: list[Target], ladder: Ladder) -> list[Point]:
+    """Make the least-squares solution on the ladder's first matrix each target's estimate."""
+    is_objective = targets[0].loss.is_quadratic and ladder.plan.start == "moments"
+
+    def move(matrix: Preconditioner) -> list[Point]:
+        points = _minimize(targets, matrix)
+        for target, point in zip(targets, points, strict=True):
+            target.estimate = Estimate(point.theta, point.value if is_objective else math.nan)
+        return points
+
+    first = ladder.first
+    assert isinstance(first, Cholesky)
+    if targets[0].penalty.is_smooth and first.factor.dropped.size and ladder.hessian.can_read:
+        move(first)  # in case the passes run out while the dropped terms are measured
+    return move(ladder.first_rung.least_squares())
+
+
+def bound_gaps(targets: list[Target], points: list[Point], ladder: Ladder) -> bool:
+    """Bound the gaps of ``move_to_minimum``. Return whether the rows need no further look."""
+    hessian, matrix = ladder.hessian, ladder.first_rung.least_squares()
+    is_finished = True
+    for target, point in zip(targets, points, strict=True):
+        if not hessian.can_read:
+            target.tolerance.least_rounding = math.sqrt(point.value_error)
+        elif point.is_in_doubt:
+            is_finished = False
+            continue
+        allowed = target.allowed_at(point)
+        gap = stopping.decrement_bound(point, point.value, target.penalty, matrix)[0]
+        if gap.size > allowed:
+            gap = min(
+                gap, stopping.bound_without_matrix(point, target.penalty, hessian.coordinates)
+            )
+        target.accept(point, gap)
+        is_finished &= gap.size <= allowed
+    return is_finished

@@ -65,20 +65,22 @@ class Rung:
     hessian: Hessian
     moments: Moments | None
     patience: float = math.inf  # the steps after which the next rung is worth its cost
-    given: Callable[[], Preconditioner] | None = None  # if the preconditioner is already at hand
+    built: Preconditioner | None = None  # for the squared error
+    incomplete: Cholesky | None = None  # the same but for its dropped terms, if that is at hand
     _scaled: tuple[int, Preconditioner] | None = None
 
-    @lazy
     def least_squares(self) -> Preconditioner:
-        """The preconditioner for the squared error."""
-        if self.given is not None:
-            return self.given()
-        self.moments = self.moments or self.hessian.moments(diagonal=self.kind.is_diagonal)
-        return self.kind.construct(self.hessian, self.moments)
+        """The preconditioner for the squared error. The first call may take passes."""
+        if self.built is None and self.incomplete is not None:
+            self.built = self.incomplete.completed
+        elif self.built is None:
+            self.moments = self.moments or self.hessian.moments(diagonal=self.kind.is_diagonal)
+            self.built = self.kind.construct(self.hessian, self.moments)
+        return self.built
 
     def for_curvature(self, curvature: float) -> Preconditioner:
         """One for a loss with about this second derivative in every row, up to a factor."""
-        plain = self.least_squares
+        plain = self.least_squares()
         power = round(math.log(curvature, 4))  # within a factor of 2 is near enough
         if not (self.hessian.ridge and power):
             return plain
@@ -107,6 +109,13 @@ class Ladder:
             self._reached.append(rung)
         return self._reached[level] if level < len(self._reached) else None
 
+    @property
+    def first_rung(self) -> Rung:
+        """The rung that every descent starts on."""
+        rung = self.rung(0)
+        assert rung is not None
+        return rung
+
     @lazy
     def _split(self) -> Split | None:
         source = self.hessian.source
@@ -123,9 +132,8 @@ class Ladder:
     @property
     def has_matrix(self) -> bool:
         """Whether some rung is the whole Hessian. This never takes a pass."""
-        if self.has_small_matrix or self.plan.start == "rows":
-            return True
-        return vars(self).get("exact") is not None
+        has_reached = any(rung.kind.is_exact for rung in self._reached)
+        return has_reached or self.has_small_matrix or self.plan.start == "rows"
 
     @property
     def has_interior_point(self) -> bool:
@@ -147,39 +155,31 @@ class Ladder:
             self.hessian.before_pass()
         return source.collect()
 
-    def _built(self) -> list[Preconditioner]:
-        """The least-squares preconditioners that exist, strongest first."""
-        built = (vars(rung).get("least_squares") for rung in reversed(self._reached))
-        return [*filter(None, built), vars(self.first).get("completed", self.first)]
+    @property
+    def covariance(self) -> Moments | None:
+        """The moments of all the rows with their whole matrix, if that has been taken."""
+        parts: list[Preconditioner | Rung] = [self.first, *self._reached]
+        taken = (part.moments for part in parts if part.hessian is self.hessian)
+        return next((found for found in taken if found and found.covariance.ndim == 2), None)
 
     @property
-    def moments(self) -> Moments | None:
-        """The covariance matrix of all the rows, if it has been taken."""
-        whole = (built.moments for built in self._built() if built.hessian is self.hessian)
-        return next((moments for moments in whole if moments.covariance.ndim == 2), None)
-
-    @property
-    def factored(self) -> Preconditioner | None:
-        """The strongest least-squares preconditioner so far, if its null space is known."""
-        strongest = self._built()[0]
-        if isinstance(strongest, Cholesky):
-            return strongest if vars(strongest).get("completed") is strongest else None
-        return None if isinstance(strongest, Diagonal) else strongest
+    def exact_inverse(self) -> Preconditioner | None:
+        """The strongest least-squares preconditioner so far that knows the whole null space."""
+        if not self._penalty.is_smooth or self.plan.start == "rows":
+            return None
+        built = (rung.built for rung in reversed(self._reached) if rung.kind.is_exact)
+        return next(filter(None, built), None)
 
     def _rungs(self) -> Iterator[Rung]:
         plan, first = self.plan, self.first
         moments = first.moments
         if isinstance(first, Cholesky):
-            is_smooth = self._penalty.is_smooth
-            matrix = MATRIX if is_smooth else L1_MATRIX
+            matrix = MATRIX if self._penalty.is_smooth else L1_MATRIX
             patience = plan.sample_passes + plan.moment_passes
-            yield Rung(
-                matrix,
-                first.hessian,
-                moments,
-                patience,
-                lambda: first.completed if is_smooth else first,
-            )
+            if matrix is MATRIX:
+                yield Rung(matrix, first.hessian, moments, patience, incomplete=first)
+            else:
+                yield Rung(matrix, first.hessian, moments, patience, built=first)
             if plan.start == "sample":
                 yield Rung(matrix, self.hessian, None)
         elif plan.start == "rows":

@@ -44,8 +44,10 @@ def matrix_cost(source: Source, n_rows: int) -> float:
     return n_rows * costs.products + costs.host * (d**3 / _FACTOR_RATE + 50 * d * d + _CALL)
 
 
-def choose(source: Source, objective: Objective, tol: float, reused: bool = False) -> Strategy:
-    """The cheapest start for this shape. Moments that will be ``reused`` are worth their cost."""
+def choose(
+    source: Source, objective: Objective, tol: float, needs_all_rows: bool = False
+) -> Strategy:
+    """The cheapest start for this shape. With ``needs_all_rows``, it is never a sample."""
     d, rows, penalty = source.width, source.resident, objective.penalty
     m = _UNKNOWN_ROWS if rows is None else rows.n_rows
     ratio = matrix_cost(source, m) / pass_cost(source, m)
@@ -64,7 +66,7 @@ def choose(source: Source, objective: Objective, tol: float, reused: bool = Fals
         return Strategy("rows", ratio)
     if d > MAX_MOMENT_WIDTH:
         return Strategy("diagonal", ratio)
-    sampled, passes = (0, 0) if reused else _best_sample(rows, objective, tol)
+    sampled, passes = (0, 0) if needs_all_rows else _best_sample(rows, objective, tol)
     return Strategy("sample" if sampled else "moments", ratio, sampled, passes)
 
 

@@ -83,8 +83,12 @@ class Target:
         error = self.coordinates.residual_error(theta)
         return self.tolerance.allowed(value, self.penalty.value(theta[:-1]), error, self.shape)
 
+    def scale_at(self, point: Point) -> float:
+        """What ``tol`` is a share of at this point."""
+        return self.tolerance.scale(self.value_at(point), point.penalty, self.shape)
+
     def allowed_at(self, point: Point) -> float:
-        """The same at a point, whose parts are known."""
+        """``allowed_gap`` at a point, whose parts are known."""
         value = self.value_at(point)
         return self.tolerance.allowed(value, point.penalty, point.residual_error, self.shape)
 

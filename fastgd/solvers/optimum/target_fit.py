@@ -57,7 +57,7 @@ class TargetFit:
         """Fit the squared error."""
         target = self.target
         if target.penalty.is_smooth:
-            yield from self.descent.run(SQUARED, Prove())
+            yield from self.descent.run(SQUARED, Prove(self.descent))
             self._refine()
             return
         deadline = math.inf
@@ -65,24 +65,24 @@ class TargetFit:
             deadline = self._deadline(
                 _L1_PASSES if self.ladder.plan.start == "moments" else math.inf
             )
-        yield from self.descent.run(SQUARED, Prove(), deadline)
+        yield from self.descent.run(SQUARED, Prove(self.descent), deadline)
         yield from self._last_resort()
 
     def _refine(self) -> None:
         """Take the Newton step that the proof computed. It costs no pass, and gains digits."""
-        point, target = self.descent.point, self.target
-        rung = self.descent.rung
-        if point is None or not target.has_converged or rung.hessian.share < 1:
+        point, target, rung = self.descent.point, self.target, self.descent.rung
+        if point is None or not (target.has_converged and rung.kind.is_exact):
             return
-        if not (rung.kind.is_exact and rung.least_squares.error < 1):
+        inverse = rung.least_squares()
+        if inverse.hessian.share < 1 or not inverse.error < 1:
             return
-        step = -rung.least_squares.solve(point.gradient)
+        step = -inverse.solve(point.gradient)
         decrease = -0.5 * float(point.gradient.dot(step))
         rounding = point.residual_error * point.derivative_size
         refined = point._replace(
             theta=point.theta + step,
             value=point.value - decrease,
-            value_error=point.value_error + rung.least_squares.error * decrease + rounding,
+            value_error=point.value_error + inverse.error * decrease + rounding,
         )
         if not refined.is_in_doubt:
             target.accept(refined, target.estimate.gap)
@@ -104,7 +104,7 @@ class TargetFit:
         if not shape.has_kink:
             yield from continuation.narrow_smooth(descent, width, deadline)
             self._settle_tolerance()
-            yield from descent.run(shape, Prove(), deadline)
+            yield from descent.run(shape, Prove(descent), deadline)
         else:
             if rms is not None and descent.point is None and target.coordinates.fit_intercept:
                 self._shift_to_quantile(typical, width)

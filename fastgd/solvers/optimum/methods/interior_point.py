@@ -1,13 +1,8 @@
 """Mehrotra's primal-dual interior-point method: the last resort, for rows that are in memory.
 
 It takes tens of iterations on any problem, however degenerate, but each factors a Hessian, and it
-keeps a dozen numbers for every row. The loss of a row and the L1 penalty of a coefficient are both
-sums of pieces of the form::
-
-    f(t) = max of u * (t - shift) - softness * u ** 2 / 2, over low <= u <= high
-
-where t is the residual or the coefficient. With t = B theta - y, slacks s = (u - low, high - u)
-and their multipliers z, the method follows the solutions of these as mu goes to zero::
+keeps a few dozen numbers for every row. In the terms of pieces.py, with slacks
+s = (u - low, high - u) and their multipliers z, it solves these for a falling mu::
 
     t - shift - softness * u + z[0] - z[1] = 0
     B' u + l2 * w = 0
@@ -22,8 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgd.data.memory.table import Table
-from fastgd.kernels.losses import HUGE, derive, value
 from fastgd.kernels.machine.arrays import Floats
+from fastgd.solvers.optimum.methods.pieces import SIGNS, Pieces
 from fastgd.solvers.optimum.preconditioners.base import Preconditioner
 from fastgd.solvers.optimum.preconditioners.hessian import Hessian
 from fastgd.solvers.optimum.stopping import Gap
@@ -32,88 +27,6 @@ from fastgd.solvers.optimum.target import Estimate, Target
 _MAX_ITERATIONS = 150
 _TO_BOUNDARY = 0.995  # the share of the way to the nearest bound that a step may go
 _EXHAUSTED = 1e-5  # share of the allowed gap; a sum of s * z below it leaves only rounding to blame
-_SIGNS = np.array([[1.0], [-1.0]])  # how each of the two slacks moves with u
-
-
-class _Pieces:
-    """The pieces of one target's objective: those of the rows that have weight, then the L1's."""
-
-    def __init__(self, target: Target, table: Table, start_value: float) -> None:
-        self.target = target
-        self.table = table if table.counted is None else table.subset(table.counted)
-        coordinates, shape, l1 = target.coordinates, target.shape, target.penalty.l1
-        weights = self.table.row_weights
-        self.shares = (weights if weights.size else np.ones(self.table.n_rows)) / coordinates.weight
-        self.terms = np.flatnonzero(coordinates.free[:-1] & (l1 > 0))
-        # No row's loss at the optimum exceeds the whole objective now, which bounds its derivative.
-        largest = 2 * np.sqrt(2 * shape.slope * start_value * self.shares)
-        low = np.maximum(shape.low * self.shares, -largest)
-        high = np.minimum(shape.high * self.shares, largest)
-        # A dead zone leaves a piece on either side of it.
-        sides = [(0 * low, high, shape.dead), (low, 0 * high, -shape.dead)]
-        sides = sides if shape.dead else [(low, high, 0.0)]
-        self.n_sides = len(sides)
-        bounds = np.full(len(self.terms), l1)
-        self.low = np.concatenate([*(side[0] for side in sides), -bounds])
-        self.high = np.concatenate([*(side[1] for side in sides), bounds])
-        self.shift = np.concatenate([*(np.full(len(low), side[2]) for side in sides), 0 * bounds])
-        softness = 0 * low if shape.has_kink else 1 / (shape.slope * self.shares)
-        self.softness = np.concatenate([*[softness] * len(sides), 0 * bounds])
-        self.n_row_pieces = len(sides) * len(low)
-        self._untargeted = self.table.without_targets()
-
-    def _stacked(self, table: Table, theta: Floats) -> Floats:
-        rows = table.residuals(self.target.coordinates.center, theta[None])[:, 0]
-        return np.concatenate([*[rows] * self.n_sides, theta[self.terms]])
-
-    def arguments(self, theta: Floats) -> Floats:
-        """The argument t of each piece."""
-        return self._stacked(self.table, theta)
-
-    def times(self, step: Floats) -> Floats:
-        """B step."""
-        return self._stacked(self._untargeted, step)
-
-    def by_row(self, values: Floats) -> Floats:
-        """Values for the pieces, added up for each row."""
-        return values[: self.n_row_pieces].reshape(self.n_sides, -1).sum(axis=0)
-
-    def gradient(self, theta: Floats, duals: Floats) -> Floats:
-        """B' duals + l2 * w."""
-        coordinates = self.target.coordinates
-        gradient = self.table.row_sum(coordinates.center, self.by_row(duals))
-        gradient[self.terms] += duals[self.n_row_pieces :]
-        gradient[:-1] += self.target.penalty.l2 * theta[:-1]
-        return gradient * coordinates.free
-
-    def hessian(self, weights: Floats) -> Hessian:
-        """B' diag(weights) B + l2."""
-        ridge = np.full(self.table.width, self.target.penalty.l2)
-        ridge[self.terms] += weights[self.n_row_pieces :]
-        rows = self.table.with_weights(self.by_row(weights))
-        return Hessian(rows, self.target.coordinates, 1.0, ridge)
-
-    def objective(self, theta: Floats, arguments: Floats) -> float:
-        """The objective at theta, whose arguments these are."""
-        shape = self.target.shape
-        z, u = derive(arguments[: len(self.shares)], shape)
-        return float(self.shares.dot(value(u * z, u * u, shape))) + self.target.penalty.value(
-            theta[:-1]
-        )
-
-    def fenchel_gap(
-        self, arguments: Floats, duals: Floats, slacks: Floats, error: float = 0.0
-    ) -> float:
-        """The sum of f(t) less its lower bound by u, at worst if residuals are off by ``error``.
-
-        No term of it can cancel another.
-        """
-        slope = arguments - self.shift - self.softness * duals
-        if error:
-            slope = slope + _SIGNS * error * (np.arange(len(slope)) < self.n_row_pieces)
-        move = np.clip(slope / np.maximum(self.softness, 1 / HUGE), -slacks[0], slacks[1])
-        gaps = move * (slope - 0.5 * self.softness * move)
-        return float((gaps.max(axis=0) if error else gaps).sum())
 
 
 @dataclass
@@ -171,7 +84,7 @@ class InteriorPoint:
         """
         target = self.target
         with np.errstate(over="ignore", under="ignore"):
-            pieces = self._pieces = _Pieces(target, self._table, target.estimate.value)
+            pieces = self._pieces = Pieces(target, self._table, target.estimate.value)
             iterate = self._start(target.estimate.theta)
             for _ in range(_MAX_ITERATIONS):
                 before_iteration()
@@ -203,7 +116,7 @@ class InteriorPoint:
             duals[rows : 2 * rows] = -duals[:rows]
         slacks = np.array([duals - low, high - duals])
         slope = pieces.arguments(theta) - pieces.shift - pieces.softness * duals
-        multipliers = np.maximum(-_SIGNS * slope, 0.0)
+        multipliers = np.maximum(-SIGNS * slope, 0.0)
         mu = max(float(np.vdot(slacks, multipliers)), self.target.estimate.value) / len(low)
         return _Iterate(theta, duals, slacks, multipliers + mu / slacks)
 
@@ -222,7 +135,7 @@ class InteriorPoint:
         gradient = pieces.gradient(iterate.theta, iterate.duals + system.weights * slope)
         theta = -system.inverse.solve(gradient)
         duals = system.weights * (slope + pieces.times(theta))
-        slacks = _SIGNS * duals
+        slacks = SIGNS * duals
         multipliers = pushes - iterate.multipliers * (1 + slacks / iterate.slacks)
         return _Iterate(theta, duals, slacks, multipliers)
 
@@ -255,7 +168,7 @@ class InteriorPoint:
         if not (np.abs(change) <= 0.5 * iterate.slacks.min(axis=0)).all():
             return False
         duals = iterate.duals + change
-        slacks = iterate.slacks + _SIGNS * change
+        slacks = iterate.slacks + SIGNS * change
         dual_theta = iterate.theta + correction
         size = math.sqrt((pieces.by_row(duals) ** 2 / pieces.shares).sum())
         error = target.coordinates.summation_error * size

@@ -46,6 +46,16 @@ class Block(Diagonal):
         """The block's, if anything is known of H beyond it."""
         return self.subspace.error if self._is_bounded else math.inf
 
+    @property
+    def null(self) -> Floats:
+        """The block's null directions."""
+        return self.subspace.null
+
+    @property
+    def is_singular(self) -> bool:
+        """Whether the block has any."""
+        return bool(len(self.null))
+
     def _balanced(self, gradient: Floats, inverse: Floats) -> Floats:
         basis, images = self.subspace.basis, self.subspace.images
         within = gradient @ basis.T
