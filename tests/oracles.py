@@ -61,6 +61,10 @@ def dual_pieces(loss, epsilon, quantile):
     }[loss]
 
 
+def derivative_range(loss, epsilon):
+    return sum(high - low for low, high, _, _ in dual_pieces(loss, epsilon or 0.0, 0.5))
+
+
 def has_kink(loss):
     return dual_pieces(loss, 1.0, 0.5)[0][3] == 0
 
@@ -101,9 +105,8 @@ def optimum(model, X, y, weights=None):
 
     def value(v):
         r, coef = A @ v - y, (v[:d] - v[d:-1]) / scale
-        slope = r if model.loss == "squared_error" else np.clip(r, -epsilon, epsilon)
-        if model.loss == "squared_epsilon_insensitive":
-            slope = 2 * (r - slope)
+        pieces = dual_pieces(model.loss, epsilon or 0.0, q)
+        slope = sum(np.clip((r - shift) / s, low, high) for low, high, shift, s in pieces)
         ridge = np.concatenate([coef / scale, -coef / scale, [0]])
         total = w @ losses(r, model.loss, epsilon, q) + linear @ v + l2 * (coef @ coef) / 2
         return total, (w * slope) @ A + linear + l2 * ridge

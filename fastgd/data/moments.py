@@ -82,7 +82,10 @@ class Moments:
         errors = precision * columns.magnitudes
         if self.basis is None:
             return errors
-        return self.basis.term_errors(self.magnitudes[: columns.width], errors * self.basis.scale)
+        z = self.magnitudes[: columns.width]
+        if not self.basis.is_plain:  # standardised values have a size of 1, if not in these rows
+            z = np.maximum(z, 1.0)
+        return self.basis.term_errors(z, errors * self.basis.scale)
 
     @property
     def constant(self) -> Mask:

@@ -46,8 +46,8 @@ class GDRegressor(LinearModel):
         "squared_error", "huber", "quantile", "epsilon_insensitive" or
         "squared_epsilon_insensitive".
     epsilon : float or "auto", default="auto"
-        The width of the Huber and epsilon-insensitive losses, in y's units. "auto" is 1.345 robust
-        standard deviations of the residuals for Huber, and 0.1 for the other two.
+        The width of the Huber and epsilon-insensitive losses, in y's units. "auto" is a multiple of
+        the residuals' robust standard deviation: 1.345 for Huber, and 0.1 for the insensitive ones.
     quantile : float, default=0.5
         The quantile that the quantile loss fits.
     penalty : {"l2", "l1", "elasticnet"} or None, default="l2"

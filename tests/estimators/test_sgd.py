@@ -22,7 +22,7 @@ def theta(model):
     return np.append(model.intercept_, model.coef_)
 
 
-@pytest.mark.parametrize("loss", [name for name in LOSSES if name != "quantile"])
+@pytest.mark.parametrize("loss", sorted(linear_model.SGDRegressor.loss_functions))
 @pytest.mark.parametrize("schedule", ["constant", "invscaling"])
 @pytest.mark.parametrize(
     "options",

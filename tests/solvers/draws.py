@@ -19,7 +19,7 @@ from fastgd import GDRegressor
 from fastgd.solvers.losses import LOSSES
 from fastgd.solvers.optimum import strategy
 from tests.gpu import stand_in
-from tests.oracles import has_kink, penalties
+from tests.oracles import derivative_range, has_kink, penalties
 from tests.solvers.exact import LONG, Case, optimum
 
 SHAPES = [(12, 3), (40, 2), (60, 25), (200, 6), (700, 4), (2500, 8), (20, 45), (25, 270)]
@@ -96,7 +96,7 @@ def draw(seed):
         parameters["degree"] = int(rng.integers(2, 4))
     units = 10 ** rng.uniform(-4, 6) if rng.random() < 0.2 else 1.0
     y, noise = units * (y + 1e5 * (rng.random() < 0.1)), units * noise
-    is_robust = loss in ("huber", "quantile", "epsilon_insensitive") and m > 20 * X.shape[1]
+    is_robust = derivative_range(loss, 1.0) < np.inf and m > 20 * X.shape[1]
     if is_robust and rng.random() < 0.2 and "rare dummies" not in disguises:
         disguises.append("fill values")
         y[rng.integers(0, m, 1 + m // 100)] = rng.choice([FILL, -1e12 * units])
@@ -222,9 +222,7 @@ def faults(problem, model):
     scale = value
     if is_fill.any():  # the median size is rounded up to a power of two, and sampled
         typical = 3 * np.quantile(np.abs(residuals), 0.5, weights=shares, method="inverted_cdf")
-        slope_range = (
-            2 * model.epsilon_ if model.loss == "huber" else 2 - (model.loss == "quantile")
-        )
+        slope_range = derivative_range(model.loss, model.epsilon_)
         scale = 4 * typical * min(np.inf if is_linear else typical, slope_range)
         scale += case.value(0 * y, theta[:-1])
 

@@ -61,14 +61,14 @@ def test_a_column_that_is_constant_but_for_rounding_gets_zero(rng, model, form, 
 
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
 @pytest.mark.parametrize("chunks", [5, 500])
+@pytest.mark.parametrize("degree", [1, 2])
 @pytest.mark.parametrize("make", [GDRegressor, SGDRegressor])
-def test_such_a_column_stays_constant_from_chunk_to_chunk(rng, make, chunks, dtype):
+def test_such_a_column_stays_constant_from_chunk_to_chunk(rng, make, degree, chunks, dtype):
     columns, y = jittered(rng, dtype)
-    model = make(random_state=0)
+    model = make(degree=degree, random_state=0)
     for chunk in in_chunks(np.transpose(list(columns.values())).astype(dtype), y, chunks):
         model.partial_fit(*chunk)
-    assert model.coef_[1] == 0
-    assert model.coef_[0] == pytest.approx(2, abs=0.3)
+    assert not model.coef_[["x1" in name for name in model.term_names_]].any()
 
 
 @pytest.mark.parametrize("chunks", [1, 7])

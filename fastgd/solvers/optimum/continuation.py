@@ -8,7 +8,7 @@ import numpy as np
 from fastgd.kernels.machine.arrays import Floats
 from fastgd.solvers.optimum.descent import Descent
 from fastgd.solvers.optimum.methods.line_search import within
-from fastgd.solvers.optimum.monitors import Approach, Prove
+from fastgd.solvers.optimum.monitors import DecreaseTest, GapCertificate
 from fastgd.solvers.optimum.target import Evaluating
 
 _FIRST_ACCURACY = 1e-4  # of a stage that is only a start for the next
@@ -23,9 +23,9 @@ def narrow_smooth(descent: Descent, width: float, deadline: float) -> Evaluating
     """Come near the minimum of a smooth loss, from residuals of about this ``width``."""
     shape = descent.target.shape
     while width > _HUBER_NARROWING * shape.curved_width and descent.passes.count < deadline:
-        yield from descent.run(shape.smoothed(width), Approach(_FIRST_ACCURACY), deadline)
+        yield from descent.run(shape.smoothed(width), DecreaseTest(_FIRST_ACCURACY), deadline)
         width /= _HUBER_NARROWING
-    yield from descent.run(shape, Approach(_FIRST_ACCURACY), deadline)
+    yield from descent.run(shape, DecreaseTest(_FIRST_ACCURACY), deadline)
 
 
 def narrow_kink(
@@ -43,13 +43,13 @@ def narrow_kink(
 
     while True:
         shape = target.shape.smoothed(width)
-        if not (yield from descent.run(shape, Approach(0.0, _STAGE_ACCURACY), deadline)):
+        if not (yield from descent.run(shape, DecreaseTest(0.0, _STAGE_ACCURACY), deadline)):
             return
         assert descent.point is not None
         if descent.point.smoothing_gap <= _MOST * allowed():
             settle_tolerance()
         if descent.point.smoothing_gap <= _MOST * allowed():
-            has_ended = yield from descent.run(shape, Prove(descent), deadline)
+            has_ended = yield from descent.run(shape, GapCertificate(descent), deadline)
             if target.has_converged or not has_ended:
                 return
         point = descent.point
@@ -57,14 +57,14 @@ def narrow_kink(
             return
 
         # The smoothing gap falls with the square of the width, while many rows are curved.
-        share = within(math.sqrt(_AIM * allowed() / point.smoothing_gap), *_KINK_NARROWING)
-        narrower = target.shape.smoothed(share * width)
-        solution = descent.ahead
+        ratio = within(math.sqrt(_AIM * allowed() / point.smoothing_gap), *_KINK_NARROWING)
+        narrower = target.shape.smoothed(ratio * width)
+        solution = descent.next_iterate
         if earlier is None:  # the same rows should stay in the middle of the curved range
             move = np.zeros_like(point.theta)
             move[-1] = narrower.middle - shape.middle
         else:  # while the same rows are curved, the solution moves in proportion to the width
-            move = (solution - earlier[1]) * (1 - share) * width / (earlier[0] - width)
+            move = (solution - earlier[1]) * (1 - ratio) * width / (earlier[0] - width)
         yield from descent.move_to((solution + move) * (solution != 0), narrower)
         earlier = width, solution
-        width *= share
+        width *= ratio

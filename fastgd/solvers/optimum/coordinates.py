@@ -63,7 +63,7 @@ class Coordinates:
         """The size of the values whose rounding each term carries."""
         sizes = self.moments.magnitudes
         if self.moments.basis is not None:
-            sizes = np.maximum(sizes, self.moments.term_rounding(1.0))
+            sizes = np.maximum(sizes, self.moments.term_rounding(EPS) / EPS)
         return with_intercept(sizes, 1.0)
 
     @lazy

@@ -19,13 +19,16 @@ from fastgd.solvers.optimum.preconditioners.hessian import Weighting
 from fastgd.solvers.optimum.target import Evaluating, Target
 
 _NEWTON_STEPS = 3  # that a descent commonly still takes after a new Hessian
-_STREAM_PERIOD = 2  # passes that a new Hessian is taken to cost, where reading is the expense
-_WORKING_SET_PERIOD = 2  # one pass for the diagonal, and one for the set
-_MAX_DOUBTS = 4  # restarts from the rows, each of which gains what the recurrence could resolve
-_MAX_IDLE_STEPS = 4  # in a row that fail, or that predict no more than rounding, before a stall
+_STREAM_REFACTOR_COST = (
+    2  # passes that a new Hessian is taken to cost, where reading is the expense
+)
+_WORKING_SET_REFACTOR_COST = 2  # one pass for the diagonal, and one for the set
+_MAX_RESTARTS = 4  # of conjugate gradients, whose updated value and gradient drift from the true
+_MAX_IDLE_STEPS = 4  # in a row that predict no more than rounding, before a stall
 _FIRST_DAMPING = 0.03  # as in ``hessian_weights``; tuned on the benchmarks
 _DAMPING_RANGE = 1e-6, 1.0
 _DAMPING_FACTOR = 4.0
+_TOO_SHORT = 1.5  # a step that gains this many times its prediction could have been twice as long
 
 
 class Verdict(enum.Enum):
@@ -46,6 +49,11 @@ class Monitor(Protocol):
         """Judge the method's point, given the decrease that it predicts for its next step."""
 
 
+def _rate(first: float, last: float, steps: int) -> float:
+    """The mean factor by which each step has shrunk the predicted decrease."""
+    return (last / first) ** (1 / steps) if steps and last < first else 1.0
+
+
 class Descent:
     """It keeps its point and its preconditioner from one loss to the next."""
 
@@ -54,7 +62,7 @@ class Descent:
         self.ladder = ladder
         self.passes = passes
         self.point: Point | None = None
-        self.ahead = target.estimate.theta  # the last run's best guess at the minimum
+        self.next_iterate = target.estimate.theta  # the last run's best guess at the minimum
         self._level = 0
         self._steps_on_rung = 0
         self._weighted: Preconditioner | None = None  # from the loss's own second derivatives
@@ -70,13 +78,18 @@ class Descent:
     def move_to(self, theta: Floats, shape: LossShape) -> Evaluating[Point]:
         """Evaluate theta, unless it is the present point, and go on from there."""
         point = self.point
-        if point is None or point.theta is not theta or point.shape != shape or point.is_in_doubt:
+        if (
+            point is None
+            or point.theta is not theta
+            or point.shape != shape
+            or point.value_is_inexact
+        ):
             point = self.point = yield from self.target.evaluate(theta, shape)
         self.target.accept(point)
         return point
 
     def forget_hessian(self) -> None:
-        """Go back to the Hessian of least squares, since the loss is about to change its units."""
+        """Go back to the Hessian of least squares, since the weights were those of another loss."""
         self._weighted = None
 
     def run(
@@ -86,15 +99,21 @@ class Descent:
 
         It gives up once the fit has made ``deadline`` passes, or the strongest rung has stalled.
         """
-        stalls = doubts = 0
+        stalls = restarts = 0
         while True:
             point = yield from self.move_to(self.target.estimate.theta, shape)
             method = self._method(point)
             verdict = yield from self._iterate(method, monitor, deadline)
-            self.ahead = method.ahead if verdict is Verdict.DONE else method.point.theta
+            self.next_iterate = (
+                method.next_iterate if verdict is Verdict.DONE else method.point.theta
+            )
             assert self.point is not None
-            if self.point.is_in_doubt and verdict is not Verdict.SLOW and doubts < _MAX_DOUBTS:
-                doubts += 1
+            if (
+                self.point.value_is_inexact
+                and verdict is not Verdict.SLOW
+                and restarts < _MAX_RESTARTS
+            ):
+                restarts += 1
                 continue  # which measures the point on the rows, and judges it again
             if verdict is Verdict.DONE:
                 yield from self._measure()
@@ -110,15 +129,15 @@ class Descent:
                 yield from self._measure()
                 return False
             self._weighted = None
-            if shape is not SQUARED and self._period() < math.inf:
+            if shape is not SQUARED and self._refactor_cost() < math.inf:
                 weighting = Weighting(self.target.index, self.point, self._damping)
                 weighted = self.rung.kind.build(self.ladder.hessian.weighted(weighting))
                 self._weighted = weighted if weighted.curvature > 0 else None
 
     def _measure(self) -> Evaluating[None]:
         """Replace a value that is in doubt by one from the rows. The bound on the gap stands."""
-        theta, _, gap, is_in_doubt = self.target.estimate
-        if is_in_doubt:
+        theta, _, gap, value_is_inexact = self.target.estimate
+        if value_is_inexact:
             self.target.accept((yield from self.move_to(theta, SQUARED)), gap)
 
     def _is_overdue(self) -> bool:
@@ -147,54 +166,53 @@ class Descent:
             method = self.rung.kind.l1_method
         return method(self.target, point, preconditioner, scale)
 
-    def _period(self) -> float:
+    def _refactor_cost(self) -> float:
         """The steps that cost as much as weighting the Hessian anew."""
         if self.rung.kind is WORKING_SET:
-            return _WORKING_SET_PERIOD
+            return _WORKING_SET_REFACTOR_COST
         if not self.rung.kind.is_exact:  # it would discard what L-BFGS has learnt, for little gain
             return math.inf
         if self.ladder.hessian.source.resident is None:
-            return _STREAM_PERIOD
-        return 1 + max(1, round(self.ladder.plan.moment_passes))  # the weights take a pass too
+            return _STREAM_REFACTOR_COST
+        return 1 + max(1, round(self.ladder.exact_passes))  # the weights take a pass too
 
     def _iterate(self, method: Method, monitor: Monitor, deadline: float) -> Evaluating[Verdict]:
         """Take steps with one method and one preconditioner."""
         is_quadratic = method.point.shape is SQUARED
-        period = math.inf if is_quadratic else self._period()
+        refactor_cost = math.inf if is_quadratic else self._refactor_cost()
         first_decrease = decrease = method.propose()
         steps = idle_steps = 0
         while (verdict := monitor(self, method, decrease)) is Verdict.CONTINUE:
             # Going on at the rate so far must cost more than a new Hessian and the steps after it.
-            rate = (
-                min(1.0, decrease / (first_decrease or decrease)) ** (1 / steps)
-                if steps and decrease
-                else 0.0
+            rate = _rate(first_decrease, decrease, steps)
+            is_slow = (
+                steps >= refactor_cost
+                and decrease * rate ** (refactor_cost + _NEWTON_STEPS) > monitor.goal
             )
-            is_slow = steps >= period and decrease * rate ** (period + _NEWTON_STEPS) > monitor.goal
             if idle_steps >= _MAX_IDLE_STEPS:
                 return Verdict.STALLED
             if is_slow or self._is_overdue() or self.passes.count >= deadline:
                 return Verdict.SLOW
             before = method.point
-            share = yield from method.step()
-            if not share:
+            step_length = yield from method.step()
+            if not step_length:
                 return Verdict.STALLED
             self.point = method.point
             self.target.accept(method.point)
-            self._adapt_damping(share, before.value - method.point.value, decrease)
+            self._adapt_damping(step_length, before.value - method.point.value, decrease)
             steps += 1
             self._steps_on_rung += 1
             decrease = method.propose()
             idle_steps = idle_steps + 1 if decrease <= self._rounding_decrease(method) else 0
         return verdict
 
-    def _adapt_damping(self, share: float, actual: float, predicted: float) -> None:
+    def _adapt_damping(self, step_length: float, actual: float, predicted: float) -> None:
         """Levenberg and Marquardt's rule: more damping after too long a step, else less."""
         least, most = _DAMPING_RANGE
         # Near a kink, damping stays high for as long as it does not make the steps too short.
-        if self.target.shape.has_kink and actual <= 1.5 * predicted:
+        if self.target.shape.has_kink and actual <= _TOO_SHORT * predicted:
             least = min(self._damping, _FIRST_DAMPING)
-        factor = _DAMPING_FACTOR if share < 0.5 else 1 / _DAMPING_FACTOR
+        factor = _DAMPING_FACTOR if step_length < 0.5 else 1 / _DAMPING_FACTOR
         self._damping = within(self._damping * factor, least, most)
 
     def _rounding_decrease(self, method: Method) -> float:

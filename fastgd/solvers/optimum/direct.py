@@ -13,7 +13,7 @@ from fastgd.solvers.optimum.ladder import Ladder
 from fastgd.solvers.optimum.methods.proximal_newton import ProximalNewton
 from fastgd.solvers.optimum.point import Point
 from fastgd.solvers.optimum.preconditioners.base import Preconditioner
-from fastgd.solvers.optimum.preconditioners.cholesky import Cholesky, squares_as_met
+from fastgd.solvers.optimum.preconditioners.cholesky import Cholesky, squares_about_origin
 from fastgd.solvers.optimum.target import Estimate, Request, Target
 
 
@@ -30,10 +30,10 @@ def _points(targets: list[Target], thetas: Floats, matrix: Preconditioner) -> li
     moments, coordinates = matrix.moments, matrix.hessian.coordinates
     d = moments.width
     means = moments.gradient(coordinates.center, thetas)
-    squares = squares_as_met(moments, coordinates)
+    squares = squares_about_origin(moments, coordinates)
     entry_error = matrix.hessian.entry_error(moments.n_rows)
     # The value is a sum of products of the terms and y, which may nearly cancel.
-    uncancelled = (thetas[:, :d] ** 2).dot(squares[:d]) + squares[d:]
+    uncancelled = ((thetas[:, :d] * np.sqrt(squares[:d])) ** 2).sum(axis=1) + squares[d:]
     points = []
     for target, theta, sums, size in zip(targets, thetas, means, uncancelled.tolist(), strict=True):
         point = target.point_from(Request(theta, SQUARED), sums)
@@ -58,7 +58,7 @@ def _minimize(targets: list[Target], matrix: Preconditioner) -> list[Point]:
         for target, point, theta in zip(targets, points, thetas, strict=True):
             method = ProximalNewton(target, point, matrix)
             method.propose()
-            theta[:] = method.ahead
+            theta[:] = method.next_iterate
     return _points(targets, thetas, matrix)
 
 
@@ -86,11 +86,11 @@ def bound_gaps(targets: list[Target], points: list[Point], ladder: Ladder) -> bo
     for target, point in zip(targets, points, strict=True):
         if not hessian.can_read:
             target.tolerance.least_rounding = math.sqrt(point.value_error)
-        elif point.is_in_doubt:
+        elif point.value_is_inexact:
             is_finished = False
             continue
         allowed = target.allowed_at(point)
-        gap = stopping.decrement_bound(point, point.value, target.penalty, matrix)[0]
+        gap = stopping.decrement_bound(point, target.penalty, matrix)[0]
         if gap.size > allowed:
             gap = min(
                 gap, stopping.bound_without_matrix(point, target.penalty, hessian.coordinates)

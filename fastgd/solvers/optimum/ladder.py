@@ -31,6 +31,7 @@ from fastgd.solvers.penalty import Penalty
 _DIAGONAL_PASSES = 50  # twice what a diagonal takes on sparse columns that are little correlated
 _ORTHANT_WISE_PASSES = 200  # the same with an L1 penalty
 _CHECKING_PASSES = 3  # for a start that should already be the answer
+_ELIMINATION_PASSES = 4  # for variances, and two rounds on a few dense terms
 _SPLIT_WIDTH = 256  # below this, a whole matrix costs less than looking for one-hot terms
 
 
@@ -128,6 +129,11 @@ class Ladder:
         if self._split is not None and self._split.is_one_hot:
             return Kind(partial(eliminate_one_hot, self._split), is_diagonal=True, is_exact=True)
         return MATRIX if self.has_small_matrix else None
+
+    @property
+    def exact_passes(self) -> float:
+        """What an exact inverse costs, in passes."""
+        return self.plan.moment_passes if self.has_small_matrix else _ELIMINATION_PASSES
 
     @property
     def has_matrix(self) -> bool:

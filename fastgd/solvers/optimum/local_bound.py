@@ -7,10 +7,9 @@ budget, it is a true bound. Any sample of those rows will do, though a smaller o
 
 import math
 
-import numpy as np
-
+from fastgd.kernels.machine.arrays import Indices
 from fastgd.solvers.optimum import stopping
-from fastgd.solvers.optimum.ladder import WORKING_SET, Kind
+from fastgd.solvers.optimum.ladder import Kind
 from fastgd.solvers.optimum.methods.working_set import on_terms
 from fastgd.solvers.optimum.point import Point
 from fastgd.solvers.optimum.preconditioners.base import Preconditioner
@@ -39,13 +38,18 @@ class LocalBound:
     def __init__(self, target: Target, hessian: Hessian) -> None:
         self.target = target
         self.hessian = hessian  # of least squares
-        self.failures = 0  # on all the rows
+        self.failures = 0  # attempts on all the rows in which the step was too long for H to hold
         self.goal = math.inf  # the predicted decrease at which to try next
         self._ceiling = math.inf  # on the goal
         self._least_share = 0.0  # of the rows, in a sample
 
-    def attempt(self, kind: Kind, point: Point, decrease: float, room: float) -> Gap:
-        """The bound, if the predicted ``decrease`` says that it will be within ``room``."""
+    def attempt(
+        self, kind: Kind, terms: Indices | None, point: Point, decrease: float, room: float
+    ) -> Gap:
+        """The bound, if the predicted ``decrease`` says that it will be within ``room``.
+
+        H is of this ``kind``; or, with an L1 penalty, the matrix of these ``terms``.
+        """
         target, coordinates = self.target, self.target.coordinates
         slope = point.shape.slope
         # Row i moves by at most sqrt(2 * budget * total weight / (slope * its weight)).
@@ -60,17 +64,16 @@ class LocalBound:
             if decrease > self.goal:
                 break
             share = min(1.0, max(least, _FIRST_RATIO * decrease / budget))
-            below = _curved_part(kind, _sampled(self.hessian, share).weighted(weighting), point)
+            lower = _curved_part(kind, terms, _sampled(self.hessian, share).weighted(weighting))
             gap, decrement = NO_BOUND, math.inf
-            if below is not None:
-                scale = target.scale_at(point)
-                gap, decrement = stopping.decrement_bound(point, scale, target.penalty, below)
+            if lower is not None:
+                gap, decrement = stopping.decrement_bound(point, target.penalty, lower)
             if 0.5 * decrement**2 <= budget and gap.size <= room:
                 if target.shape.has_kink:
                     return Gap(stopping.with_smoothing_gap(gap.size, decrement, point))
                 return gap
             if share == 1.0:
-                self.failures += 1
+                self.failures += 0.5 * decrement**2 > budget
                 self._ceiling = decrease / _RETRY
                 break
             self._least_share = _SAMPLE_GROWTH * share
@@ -105,11 +108,10 @@ def _sampled(hessian: Hessian, share: float) -> Hessian:
     return hessian.on_sample(sample.copy_terms() if is_small else sample)
 
 
-def _curved_part(kind: Kind, hessian: Hessian, point: Point) -> Preconditioner | None:
-    """The Hessian of the curved rows, as this kind of preconditioner. None if there are no rows."""
-    if kind is WORKING_SET:
-        support = np.flatnonzero(point.theta[:-1])
-        below: Preconditioner = on_terms(hessian, support if support.size else np.arange(1))
-        return below if below.curvature > 0 else None
+def _curved_part(kind: Kind, terms: Indices | None, hessian: Hessian) -> Preconditioner | None:
+    """The Hessian of the curved rows, or None if there are no such rows."""
+    if terms is not None:
+        lower = on_terms(hessian, terms)
+        return lower if lower.curvature > 0 else None
     moments = hessian.moments(diagonal=kind.is_diagonal)
     return kind.construct(hessian, moments) if moments.weight else None

@@ -3,12 +3,15 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from fastgd.kernels.losses import SQUARED
 from fastgd.solvers.optimum import stopping
 from fastgd.solvers.optimum.descent import Descent, Verdict
-from fastgd.solvers.optimum.ladder import DIAGONAL, SHRINKING
+from fastgd.solvers.optimum.ladder import DIAGONAL, SHRINKING, WORKING_SET
 from fastgd.solvers.optimum.local_bound import LocalBound
 from fastgd.solvers.optimum.methods.base import Method
+from fastgd.solvers.optimum.methods.working_set import on_terms
 from fastgd.solvers.optimum.stopping import Gap
 
 _EAGERNESS = 4.0  # a duality gap is computed this much sooner than it is expected to suffice
@@ -19,7 +22,7 @@ _NEGLIGIBLE = 1e-12  # share of the allowed gap; with less left to gain, no step
 
 
 @dataclass
-class Approach:
+class DecreaseTest:
     """Ends a descent once it predicts a decrease within these shares of the objective's parts."""
 
     of_objective: float
@@ -37,7 +40,7 @@ class Approach:
         return Verdict.DONE if min(decrease, point.value) <= self.goal else Verdict.CONTINUE
 
 
-class Prove:
+class GapCertificate:
     """Ends a descent once a bound on the gap is within the tolerance.
 
     It also ends one whose smoothing of a kink takes up nearly all that the tolerance allows.
@@ -79,13 +82,23 @@ class Prove:
             return best
         if not (target.penalty or descent.ladder.has_matrix):
             return Gap(stopping.estimated_gap(decrease) + smoothing_gap, is_proved=False)
-        if descent.rung.kind in (DIAGONAL, SHRINKING):
+        kind, terms = descent.rung.kind, None
+        if kind in (DIAGONAL, SHRINKING):
             # The duality gap falls no faster than the predicted decrease.
             self._next_try = decrease * max(_EAGERNESS * room / gap, _LONGEST_WAIT)
-            return best
+            if target.penalty.is_smooth:
+                return best
+            terms = stopping.unresolved_terms(point, target.penalty, target.coordinates, room)
+            if not terms.size:
+                return best
+        elif kind is WORKING_SET and point.shape is not SQUARED:
+            terms = np.union1d(np.flatnonzero(point.theta[:-1]), [0])  # a matrix needs some term
+
         if point.shape is SQUARED:  # whose Hessian is the same everywhere
-            below = method.preconditioner
-            return min(best, stopping.decrement_bound(point, scale, target.penalty, below)[0])
-        local = self._local.attempt(descent.rung.kind, point, decrease, room)
+            lower = (
+                method.preconditioner if terms is None else on_terms(descent.ladder.hessian, terms)
+            )
+            return min(best, stopping.decrement_bound(point, target.penalty, lower)[0])
+        local = self._local.attempt(kind, terms, point, decrease, room)
         self.goal = min(self.goal, self._local.goal)
         return min(best, local)

@@ -50,7 +50,7 @@ class Passes:
 
     def _lacks_value(self) -> bool:
         estimates = (target.estimate for target in self.targets)
-        return any(math.isnan(found.value) or found.is_in_doubt for found in estimates)
+        return any(math.isnan(found.value) or found.value_is_inexact for found in estimates)
 
     def begin(self) -> None:
         """Count a pass that is about to be made, or raise ``Halt``."""

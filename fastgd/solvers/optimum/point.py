@@ -63,7 +63,7 @@ class Point(NamedTuple):
         )
 
     @property
-    def is_in_doubt(self) -> bool:
+    def value_is_inexact(self) -> bool:
         """Whether the value must be measured on the rows before it is reported."""
         return self.value_error > _TRUSTED_ERROR * self.value
 

@@ -9,7 +9,7 @@ import math
 
 from fastgd.solvers.losses import Huber
 from fastgd.solvers.optimum.descent import Descent
-from fastgd.solvers.optimum.monitors import Approach
+from fastgd.solvers.optimum.monitors import DecreaseTest
 from fastgd.solvers.optimum.point import Point
 from fastgd.solvers.optimum.target import Evaluating
 
@@ -46,13 +46,14 @@ def fit_scale(descent: Descent, sigma: float, least: float) -> Evaluating[float]
     relaxation = 1.0  # the share of each update that is taken, in logarithms
     last_update = 0.0
     rounds_left = _MAX_ROUNDS
-    last_pass = descent.passes.count + _BUDGET * descent.passes.max_iter
+    passes = descent.passes
+    last_pass = min(passes.count + _BUDGET * passes.max_iter, passes.max_iter - 1)
     target.set_epsilon(target.loss.epsilon_for(sigma))
     while True:
         epsilon = _HUBER.epsilon_for(sigma)
         accuracy = max(0.1 * target.tolerance.tol, _ACCURACY * min(change, _FIRST_CHANGE) ** 2)
-        deadline = descent.passes.count + _ROUND_PASSES
-        yield from descent.run(_HUBER.shape(epsilon), Approach(accuracy), deadline)
+        deadline = passes.count + _ROUND_PASSES
+        yield from descent.run(_HUBER.shape(epsilon), DecreaseTest(accuracy), deadline)
         assert descent.point is not None
 
         lowest = max(1 / _MAX_CHANGE, least / sigma)
@@ -65,11 +66,11 @@ def fit_scale(descent: Descent, sigma: float, least: float) -> Evaluating[float]
         ratio = max(math.exp(update * relaxation), lowest)
         change = abs(ratio - 1)
         rounds_left -= 1
-        if change < _SETTLED or not rounds_left or descent.passes.count >= last_pass:
+        if change < _SETTLED or not rounds_left or passes.count >= last_pass:
             break
         sigma *= ratio
         target.set_epsilon(target.loss.epsilon_for(sigma))
-        yield from descent.move_to(descent.ahead, _HUBER.shape(_HUBER.epsilon_for(sigma)))
+        yield from descent.move_to(descent.next_iterate, _HUBER.shape(_HUBER.epsilon_for(sigma)))
     if target.shape != descent.point.shape:
         descent.forget_hessian()
     return sigma

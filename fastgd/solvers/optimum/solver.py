@@ -26,7 +26,7 @@ from fastgd.solvers.optimum.target_fit import EarlierEpsilon, TargetFit
 # It is told the objective after each pass, and given a function for the result so far.
 Observer = Callable[[float, Callable[[], FitResult]], bool]
 _SAME_ROWS = 1e-12  # the relative difference in gradient and value that other rows would exceed
-_RECALL_PASSES = 3  # one to check the rows, and two for a fit if they are other rows
+_REUSE_PASSES = 3  # one to check the rows, and two for a fit if they are other rows
 
 
 def solve(
@@ -35,7 +35,7 @@ def solve(
     """Minimise the objective. ``observe`` may return True to stop."""
     fit = _Fit(problem, start, observe)
     try:
-        if not fit.recall():
+        if not fit.reuse_moments():
             fit.begin(survey.survey(problem, fit.passes.begin))
             fit.descend()
         if has_false_null(fit.ladder):
@@ -88,16 +88,18 @@ class _Fit:
             for k, theta in enumerate(thetas)
         ]
 
-    def recall(self) -> bool:
+    def reuse_moments(self) -> bool:
         """Solve on the last fit's moments, and check with one pass that the rows are the same."""
         problem, rows = self.problem, self.problem.source.resident
         moments = self.start.moments if self.start else None
         if moments is None or rows is None or not problem.objective.loss.is_quadratic:
             return False
         is_alike = (rows.n_rows, rows.weight) == (moments.n_rows, moments.weight)
-        if not is_alike or problem.max_iter < _RECALL_PASSES:
+        if not is_alike or problem.max_iter < _REUSE_PASSES:
             return False
         self.begin(survey.from_moments(problem, self.passes.begin, moments))
+        if not self.ladder.hessian.coordinates.free[:-1].all():
+            return False  # the check would not see that a constant term has begun to vary
         targets = self.passes.targets
         expected = direct.move_to_minimum(targets, self.ladder)
         if not direct.bound_gaps(targets, expected, self.ladder):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgd.kernels.losses import SQUARED, LossShape
-from fastgd.kernels.machine.arrays import EPS, Floats
+from fastgd.kernels.machine.arrays import EPS, Floats, Indices
 from fastgd.solvers.optimum.coordinates import Coordinates
 from fastgd.solvers.optimum.point import Point
 from fastgd.solvers.optimum.preconditioners.base import Preconditioner
@@ -25,10 +25,12 @@ _ROUNDING_ALLOWANCE = 32.0
 # So that allowance never exceeds this share of the spread of y, beyond the rounding of y itself.
 _MAX_ALLOWANCE = 1e-6
 # Outliers in y inflate the objective, and must not loosen ``tol``. So it is relative to no more
-# than this many times the loss of a residual of the median size, which normal noise stays below.
+# than this many times the loss of a residual of the median size, which normal noise stays lower.
 _MAX_INFLATION = 4.0
 # Where there is no bound, the preconditioned Hessian is taken to have no eigenvalue below this.
 ASSUMED_EIGENVALUE = 1e-12
+_RESOLVED = 0.01  # share of the allowed gap that the rounding of one gradient may cost
+_MAX_UNRESOLVED = 64  # terms, whose matrix is then still cheap
 
 
 class Gap(NamedTuple):
@@ -78,9 +80,12 @@ def value_bound(point: Point, value: float, shape: LossShape) -> float:
     return value + point.value_error + shape.upper_bound(error) + error * point.derivative_size
 
 
-def _shrinking_cost(share: float, loss: float, shape: LossShape) -> float:
+def _shrinking_cost(shrink: float, point: Point) -> float:
     """What the rows add to the duality gap when their derivatives shrink by this share."""
-    return loss * (share**2 if shape is SQUARED else share)
+    if point.shape is SQUARED:
+        return shrink**2 * point.value
+    # For a smoothed kink, the loss with the kink is the larger.
+    return shrink * (point.value + point.smoothing_gap * point.shape.is_lipschitz)
 
 
 def _mean_residual_bound(value: float, shape: LossShape) -> float:
@@ -93,7 +98,7 @@ def duality_gap(point: Point, scale: float, penalty: Penalty, coordinates: Coord
     """The bound that a penalty gives without any matrix, for the point's smooth loss.
 
     The dual point is the rows' own derivatives, shrunk if need be to satisfy |X'u| <= l1. ``scale``
-    is the value as ``Tolerance.scale`` caps it.
+    is the value as ``Tolerance.scale`` caps it, since outliers do not move the intercept.
     """
     if not (penalty and coordinates.is_centered):
         return math.inf
@@ -102,80 +107,93 @@ def duality_gap(point: Point, scale: float, penalty: Penalty, coordinates: Coord
     errors = point.gradient_error * coordinates.sizes[:-1]
     gap = penalty.fenchel_gap(w, loss_gradient, errors) if penalty.l2 else math.inf
     if not penalty.is_smooth:
-        share = penalty.dual_excess(float((np.abs(loss_gradient) + errors).max()))
-        shrunk = penalty.fenchel_gap(w, (1 - share) * loss_gradient, errors)
-        gap = min(gap, shrunk + _shrinking_cost(share, scale, point.shape))
+        shrink = penalty.dual_excess(float((np.abs(loss_gradient) + errors).max()))
+        shrunk = penalty.fenchel_gap(w, (1 - shrink) * loss_gradient, errors)
+        gap = min(gap, shrunk + _shrinking_cost(shrink, point))
     # The derivatives must also add up to zero. Else the intercept may gain over two residuals.
-    slope = abs(point.gradient[-1]) + point.gradient_error * coordinates.fit_intercept
+    intercept_gradient = abs(point.gradient[-1]) + point.gradient_error * coordinates.fit_intercept
     if point.shape is SQUARED:
-        gap += 0.5 * slope**2
+        gap += 0.5 * intercept_gradient**2
     else:
-        gap += 2 * slope * _mean_residual_bound(scale, point.shape)
+        gap += 2 * intercept_gradient * _mean_residual_bound(scale, point.shape)
     return float(_with_residual_rounding(gap, point))
 
 
 def _with_residual_rounding(gap: float, point: Point) -> float:
     """A bound for residuals as they were computed, widened to hold for the exact ones."""
-    share = point.curved * point.shape.slope
-    return (math.sqrt(abs(gap)) + point.residual_error * math.sqrt(0.5 * share)) ** 2
+    mean_curvature = point.curved * point.shape.slope
+    return (math.sqrt(abs(gap)) + point.residual_error * math.sqrt(0.5 * mean_curvature)) ** 2
 
 
-def _decrement(point: Point, gradient: Floats, below: Preconditioner) -> float:
+def _decrement(point: Point, gradient: Floats, lower: Preconditioner) -> float:
     size = point.derivative_size + math.sqrt(2 * point.penalty)
-    return below.newton_decrement(gradient, point.gradient_error, size)
+    return lower.newton_decrement(gradient, point.gradient_error, size)
 
 
-def decrement_bound(
-    point: Point, scale: float, penalty: Penalty, below: Preconditioner
-) -> tuple[Gap, float]:
+def decrement_bound(point: Point, penalty: Penalty, lower: Preconditioner) -> tuple[Gap, float]:
     """The bound from a matrix that lies below the Hessian, and the Newton decrement under it.
 
     If f(theta + s) >= f(theta) + g . s + s . H s / 2, then the gap is at most g . H^-1 g / 2.
     """
     if penalty.is_smooth:
-        decrement = _decrement(point, point.gradient, below)
-        gap, is_proved = 0.5 * decrement**2, not below.is_assumed
-    elif isinstance(below, Cholesky):
-        gap, decrement, is_proved = _support_bound(point, scale, penalty, below)
+        decrement = _decrement(point, point.gradient, lower)
+        gap, is_proved = 0.5 * decrement**2, not lower.is_assumed
+    elif isinstance(lower, Cholesky):
+        gap, decrement, is_proved = _support_bound(point, penalty, lower)
     else:
         return NO_BOUND, math.inf
     return Gap(_with_residual_rounding(gap, point), is_proved), decrement
 
 
-def _support_bound(
-    point: Point, scale: float, penalty: Penalty, below: Cholesky
-) -> tuple[float, float, bool]:
-    """With an L1 penalty: the decrement on the non-zero coefficients, with their signs fixed.
+def _support_bound(point: Point, penalty: Penalty, lower: Cholesky) -> tuple[float, float, bool]:
+    """With an L1 penalty: the decrement on the matrix's non-zero coefficients, with fixed signs.
 
     The dual point is the derivatives after that Newton step. It satisfies |X'u| <= l1 on those
     coefficients, and is shrunk until it does on the others.
     """
-    coordinates = below.hessian.coordinates
+    coordinates = lower.hessian.coordinates
+    w, spread = point.theta[:-1], coordinates.spread[:-1]
     subgradient = penalty.least_subgradient(point.theta, point.gradient)
-    support = below.terms[point.theta[below.terms] != 0]
-    on_support = below.on_terms(support).completed
+    support = lower.terms[w[lower.terms] != 0]
+    on_support = lower.on_terms(support).completed
     decrement = _decrement(point, subgradient, on_support)
     if decrement == math.inf:
         return math.inf, math.inf, True
 
-    # By Cauchy and Schwarz the step changes slope j by at most sqrt(H[j, j]) times the decrement.
-    # Where the matrix has the term, the change is computed instead.
+    # By Cauchy and Schwarz, the step changes gradient j by at most sqrt(H[j, j]) * decrement.
     root = math.sqrt(point.shape.slope)
     errors = point.gradient_error * coordinates.sizes[:-1]
-    slopes = np.abs(point.gradient[:-1]) + errors + root * decrement * coordinates.spread[:-1]
-    step = on_support.solve_below(subgradient)[below.terms]
-    after = below.reduce(point.gradient) - below.matrix @ step
-    unknown = root * (
-        point.gradient_error * on_support.amplification + on_support.error * decrement
-    )
-    computed = np.abs(after) + (errors + unknown * coordinates.spread[:-1])[below.terms]
-    slopes[below.terms] = np.minimum(slopes[below.terms], computed)
-    slopes[support] = 0.0
+    changes = errors + root * decrement * spread
+    gradients = np.abs(point.gradient[:-1]) + changes
+    # Where the matrix has the term, the change can be computed but for the errors of the solve.
+    step = on_support.solve_below(subgradient)[lower.terms]
+    after = np.abs(lower.reduce(point.gradient) - lower.matrix @ step)
+    solve_error = point.gradient_error * on_support.amplification + on_support.error * decrement
+    after += (errors + root * solve_error * spread)[lower.terms]
+    gradients[lower.terms] = np.minimum(gradients[lower.terms], after)
+    gradients[support] = 0.0
+    # Non-zero coefficients outside the matrix add their own terms of the penalty's Fenchel gap.
+    violations = np.abs(subgradient[:-1]) + changes
+    violations[support] = 0.0
 
-    share = penalty.dual_excess(float(slopes.max()))
-    shrinking = _shrinking_cost(share, scale, point.shape)
-    gap = (decrement / math.sqrt(2) + math.sqrt(shrinking)) ** 2 + share * point.penalty
+    shrink = penalty.dual_excess(float(gradients.max()))
+    gap = (decrement / math.sqrt(2) + math.sqrt(_shrinking_cost(shrink, point))) ** 2
+    gap += shrink * point.penalty + float(violations.dot(np.abs(w)))
     return gap, decrement, not on_support.is_assumed
+
+
+def unresolved_terms(
+    point: Point, penalty: Penalty, coordinates: Coordinates, room: float
+) -> Indices:
+    """The non-zero coefficients whose gradient's rounding alone would spoil ``duality_gap``.
+
+    They belong to columns of large numbers, such as times, and need ``decrement_bound``.
+    """
+    rounding = point.gradient_error + point.residual_error * point.shape.slope * point.curved
+    shrink = rounding * coordinates.sizes[:-1] / penalty.l1
+    is_unresolved = (point.theta[:-1] != 0) & (shrink * point.value > _RESOLVED * room)
+    largest = np.argsort(-shrink * is_unresolved)[:_MAX_UNRESOLVED]
+    return np.sort(largest[is_unresolved[largest]])
 
 
 def with_smoothing_gap(gap: float, decrement: float, point: Point) -> float:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Generator
 from typing import NamedTuple, TypeVar
 
-from fastgd.kernels.losses import SQUARED, LossShape
+from fastgd.kernels.losses import LossShape
 from fastgd.kernels.machine.arrays import Floats
 from fastgd.solvers.objective import Objective
 from fastgd.solvers.optimum.coordinates import Coordinates
@@ -33,7 +33,7 @@ class Estimate(NamedTuple):
     theta: Floats
     value: float = math.nan  # NaN if the objective that was asked for is not known at theta
     gap: Gap = NO_BOUND
-    is_in_doubt: bool = False  # as ``Point.is_in_doubt``
+    value_is_inexact: bool = False  # as ``Point.value_is_inexact``
 
 
 class Target:
@@ -49,8 +49,10 @@ class Target:
         self.coordinates = coordinates
         self.tolerance = Tolerance.for_target(tol, coordinates, index)
         self.estimate = Estimate(theta)
-        self.epsilon = math.nan
-        self.shape = SQUARED  # of the loss that was asked for
+        # Until the residuals' scale is known, an automatic epsilon goes by the spread of y.
+        spread = math.sqrt(coordinates.moments.variance[coordinates.moments.width + index])
+        self.epsilon = self.loss.epsilon_for(spread or 1.0)
+        self.shape = self.loss.shape(self.epsilon)  # of the loss that was asked for
 
     def set_epsilon(self, epsilon: float) -> None:
         """Fix the loss. That outdates all but the theta of the estimate."""
@@ -76,7 +78,7 @@ class Target:
 
     def accept(self, point: Point, gap: Gap = NO_BOUND) -> None:
         """Make this point the estimate."""
-        self.estimate = Estimate(point.theta, self.value_at(point), gap, point.is_in_doubt)
+        self.estimate = Estimate(point.theta, self.value_at(point), gap, point.value_is_inexact)
 
     def allowed_gap(self, theta: Floats, value: float) -> float:
         """The largest gap that counts as convergence, at a theta with this value."""

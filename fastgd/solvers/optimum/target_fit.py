@@ -11,7 +11,7 @@ from fastgd.solvers.optimum.descent import Descent
 from fastgd.solvers.optimum.ladder import Ladder
 from fastgd.solvers.optimum.methods.interior_point import InteriorPoint
 from fastgd.solvers.optimum.methods.line_search import within
-from fastgd.solvers.optimum.monitors import Prove
+from fastgd.solvers.optimum.monitors import GapCertificate
 from fastgd.solvers.optimum.passes import Passes
 from fastgd.solvers.optimum.residuals import Typical, rounded_up
 from fastgd.solvers.optimum.robust_scale import fit_scale
@@ -57,15 +57,15 @@ class TargetFit:
         """Fit the squared error."""
         target = self.target
         if target.penalty.is_smooth:
-            yield from self.descent.run(SQUARED, Prove(self.descent))
+            yield from self.descent.run(SQUARED, GapCertificate(self.descent))
             self._refine()
             return
         deadline = math.inf
-        if self.ladder.has_small_matrix:
-            deadline = self._deadline(
-                _L1_PASSES if self.ladder.plan.start == "moments" else math.inf
-            )
-        yield from self.descent.run(SQUARED, Prove(self.descent), deadline)
+        if self.ladder.plan.start == "moments":
+            deadline = self._deadline(_L1_PASSES)
+        elif self.ladder.has_small_matrix:
+            deadline = self._deadline()
+        yield from self.descent.run(SQUARED, GapCertificate(self.descent), deadline)
         yield from self._last_resort()
 
     def _refine(self) -> None:
@@ -84,7 +84,7 @@ class TargetFit:
             value=point.value - decrease,
             value_error=point.value_error + inverse.error * decrease + rounding,
         )
-        if not refined.is_in_doubt:
+        if not refined.value_is_inexact:
             target.accept(refined, target.estimate.gap)
 
     def robust(self, rms: float | None, earlier: EarlierEpsilon | None) -> Evaluating[None]:
@@ -98,13 +98,17 @@ class TargetFit:
 
         # The optimum's loss may exceed the start's by as much as the start's penalty.
         shape = target.shape
-        pulled = target.penalty.value(target.estimate.theta[:-1]) / min(shape.high, -shape.low)
-        width = max(sigma, min(pulled, typical.deviation), _LEAST_RESIDUAL * typical.deviation)
-        deadline = self._deadline(math.inf)
+        penalty_as_residual = target.penalty.value(target.estimate.theta[:-1]) / min(
+            shape.high, -shape.low
+        )
+        width = max(
+            sigma, min(penalty_as_residual, typical.deviation), _LEAST_RESIDUAL * typical.deviation
+        )
+        deadline = self._deadline()
         if not shape.has_kink:
             yield from continuation.narrow_smooth(descent, width, deadline)
             self._settle_tolerance()
-            yield from descent.run(shape, Prove(descent), deadline)
+            yield from descent.run(shape, GapCertificate(descent), deadline)
         else:
             if rms is not None and descent.point is None and target.coordinates.fit_intercept:
                 self._shift_to_quantile(typical, width)
@@ -175,17 +179,16 @@ class TargetFit:
         has_few_rows = coordinates.n_rows < _FEW_ROWS * len(coordinates.free)
         return has_few_rows and self.ladder.has_interior_point
 
-    def _deadline(self, passes: float) -> float:
-        """When descent has cost as much as the interior-point method would, if there is that."""
+    def _deadline(self, passes: float = math.inf) -> float:
+        """The pass count at which the interior-point method takes over, if it is available.
+
+        That is once descent has cost as much as that method would, or after these ``passes``.
+        """
         if not self.ladder.has_interior_point:
             return math.inf
-        matrix = (
-            0.0 if self.ladder.plan.moment_passes == math.inf else self.ladder.plan.moment_passes
-        )
-        cost = _INTERIOR_ITERATIONS * (_INTERIOR_PASSES + matrix)
-        return self.passes.count + min(
-            passes, cost, 0.5 * (self.passes.max_iter - self.passes.count)
-        )
+        cost = _INTERIOR_ITERATIONS * (_INTERIOR_PASSES + self.ladder.exact_passes)
+        half_of_the_rest = 0.5 * (self.passes.max_iter - self.passes.count)
+        return self.passes.count + min(passes, cost, half_of_the_rest)
 
     def _last_resort(self) -> Evaluating[None]:
         """Run the interior-point method, if the fit has not converged and its rows can be had."""

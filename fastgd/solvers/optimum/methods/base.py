@@ -23,7 +23,7 @@ class Method(ABC):
         self.scale = scale
 
     @property
-    def ahead(self) -> Floats:
+    def next_iterate(self) -> Floats:
         """Where the proposed step leads, if a method can say that without a search."""
         return self.point.theta
 

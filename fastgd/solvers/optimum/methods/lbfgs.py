@@ -45,7 +45,7 @@ class LBFGS(Method):
         return max(0.0, -0.5 * float(gradient.dot(self._step)))
 
     @property
-    def ahead(self) -> Floats:
+    def next_iterate(self) -> Floats:
         """The end of the proposed step."""
         return self.point.theta + self._step
 

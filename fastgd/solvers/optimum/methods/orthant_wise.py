@@ -36,7 +36,7 @@ class OrthantWise(LBFGS):
         return 0.5 * float(slopes.dot(inverse * slopes))
 
     @property
-    def ahead(self) -> Floats:
+    def next_iterate(self) -> Floats:
         """The present point, since the proposed step may cross zeros."""
         return self.point.theta
 

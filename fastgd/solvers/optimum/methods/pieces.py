@@ -73,8 +73,10 @@ class Pieces:
         """B' diag(weights) B + l2."""
         ridge = np.full(self.table.width, self.target.penalty.l2)
         ridge[self.terms] += weights[self.n_row_pieces :]
-        rows = self.table.with_weights(self.by_row(weights))
-        return Hessian(rows, self.target.coordinates, 1.0, ridge)
+        row_weights = self.by_row(weights)
+        total = float(row_weights.sum())  # taken out, so that sums of squares cannot overflow
+        rows = self.table.with_weights(row_weights / total)
+        return Hessian(rows, self.target.coordinates, 1 / total, ridge)
 
     def objective(self, theta: Floats, arguments: Floats) -> float:
         """The objective at theta, whose arguments these are."""

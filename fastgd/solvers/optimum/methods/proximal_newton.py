@@ -38,7 +38,7 @@ class ProximalNewton(Method):
         return max(0.0, -float(change)) / self._shortening
 
     @property
-    def ahead(self) -> Floats:
+    def next_iterate(self) -> Floats:
         """The minimum of the model."""
         return self.point.theta + self._step
 

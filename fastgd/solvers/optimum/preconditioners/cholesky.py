@@ -18,7 +18,7 @@ _INVERTED_TERMS = 32
 _INVERTED_ERROR = 1e-10
 
 
-def squares_as_met(moments: Moments, coordinates: Coordinates) -> Floats:
+def squares_about_origin(moments: Moments, coordinates: Coordinates) -> Floats:
     """The mean square of each term and target about the origin of the pass for the moments.
 
     Dense rows are measured again when their mean is ``FAR`` from it. Sparse ones cannot be.
@@ -83,7 +83,7 @@ class Cholesky(Preconditioner):
         if coordinates.moments.basis is not None:
             least = np.maximum(least, coordinates.units[self.terms])
         least = self.curvature * np.maximum(
-            least * least, squares_as_met(self.moments, coordinates)[self._places]
+            least * least, squares_about_origin(self.moments, coordinates)[self._places]
         )
         return Factor(self.matrix, least, self.hessian.entry_error(self.moments.n_rows))
 
