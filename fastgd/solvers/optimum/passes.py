@@ -52,12 +52,12 @@ class Passes:
         estimates = (target.estimate for target in self.targets)
         return any(math.isnan(found.value) or found.value_is_inexact for found in estimates)
 
-    def begin(self) -> None:
+    def begin(self, keeps_values: bool = True) -> None:
         """Count a pass that is about to be made, or raise ``Halt``."""
         if self.close():
             raise Halt("callback")
         # The last pass is kept for ``measure``, if there would be no value to report without it.
-        reserved = self.count > 0 and self._lacks_value()
+        reserved = self.count > 0 and (not keeps_values or self._lacks_value())
         if self.count + reserved >= self.max_iter:
             raise Halt("max_iter")
         self._is_open = True
@@ -101,5 +101,5 @@ class Passes:
                     del running[k]
             if not running:
                 return
-            self.begin()
+            self.begin(all(self.targets[k].is_measured_by(requests[k].shape) for k in running))
             answers = self._means(source, requests)

@@ -69,12 +69,17 @@ class Target:
         """The point that these mean sums describe."""
         return Point.from_means(*request, means, self.penalty, self.coordinates)
 
+    def is_measured_by(self, shape: LossShape) -> bool:
+        """Whether a pass with this shape gives the objective that was asked for."""
+        if self.shape.has_kink:
+            return shape._replace(slope=self.shape.slope) == self.shape
+        return shape == self.shape
+
     def value_at(self, point: Point) -> float:
         """The objective that was asked for, or NaN if the point was evaluated for another."""
         if point.shape == self.shape:
             return point.value
-        is_smoothing = point.shape._replace(slope=self.shape.slope) == self.shape
-        return point.kinked_value if is_smoothing and self.shape.has_kink else math.nan
+        return point.kinked_value if self.is_measured_by(point.shape) else math.nan
 
     def accept(self, point: Point, gap: Gap = NO_BOUND) -> None:
         """Make this point the estimate."""
