@@ -71,8 +71,9 @@ class Coordinates:
         """The size of the numbers that a pass multiplies by each entry of theta."""
         if self.moments.basis is not None:  # products are rounded before they are centred
             return with_intercept(self.moments.magnitudes, 1.0) * self.free
-        if self.is_sparse:  # only columns that are far from zero are shifted
-            return np.minimum(self.magnitudes, math.sqrt(FAR) * self.spread)
+        if self.is_sparse:  # columns that are far from zero are shifted by one of their values
+            is_shifted = self.magnitudes**2 > 4 * FAR * self.spread**2
+            return np.where(is_shifted, 2 * self.spread, self.magnitudes)
         return self.spread
 
     @lazy

@@ -16,6 +16,9 @@ from fastgd.solvers.optimum.preconditioners.base import Preconditioner
 from fastgd.solvers.optimum.preconditioners.cholesky import Cholesky, squares_about_origin
 from fastgd.solvers.optimum.target import Estimate, Request, Target
 
+# The terms' parts of a prediction, over the size of y. Larger ones come of columns that nearly agree.
+_MAX_CANCELLATION = 100.0
+
 
 def best_constants(moments: Moments, coordinates: Coordinates) -> Floats:
     """Each target's theta with no slope, and with its mean as the intercept if there is one."""
@@ -79,6 +82,14 @@ def move_to_minimum(targets: list[Target], ladder: Ladder) -> list[Point]:
     return move(ladder.first_rung.least_squares())
 
 
+def _is_cancelling(point: Point, target: Target) -> bool:
+    """Whether the gradient's rounding could hide a slope along a direction that is taken as null."""
+    moments = target.coordinates.moments
+    size = math.sqrt(moments.variance[moments.width + target.index])
+    size += abs(moments.mean[moments.width + target.index]) * (not target.coordinates.fit_intercept)
+    return point.value_error > _MAX_CANCELLATION * size * point.gradient_error
+
+
 def bound_gaps(targets: list[Target], points: list[Point], ladder: Ladder) -> bool:
     """Bound the gaps of ``move_to_minimum``. Return whether the rows need no further look."""
     hessian, matrix = ladder.hessian, ladder.first_rung.least_squares()
@@ -91,6 +102,8 @@ def bound_gaps(targets: list[Target], points: list[Point], ladder: Ladder) -> bo
             continue
         allowed = target.allowed_at(point)
         gap = stopping.decrement_bound(point, target.penalty, matrix)[0]
+        if not gap.is_proved and _is_cancelling(point, target):
+            gap = stopping.NO_BOUND
         if gap.size > allowed:
             gap = min(
                 gap, stopping.bound_without_matrix(point, target.penalty, hessian.coordinates)

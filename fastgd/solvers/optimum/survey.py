@@ -75,7 +75,8 @@ def _hessian(
 ) -> Hessian:
     """The Hessian of least squares on all the rows, in the coordinates that these moments give."""
     source, objective = problem.source, problem.objective
-    is_sparse = source.row_entries < source.width
+    rows = source.resident
+    is_sparse = source.row_entries < source.width if rows is None else bool(rows.sparse_pattern())
     return Hessian(
         source.in_basis(moments.basis),
         Coordinates(moments, objective.fit_intercept, weight, n_rows, is_sparse),

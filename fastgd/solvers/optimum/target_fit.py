@@ -198,7 +198,7 @@ class TargetFit:
         point = yield from self.descent.move_to(target.estimate.theta, target.shape)
         gap = stopping.value_bound(point, point.value, point.shape)
         target.accept(point, stopping.Gap(gap))
-        if not target.has_converged:
+        if point.value > 0 and not target.has_converged:
             assert ladder.exact is not None
             method = InteriorPoint(target, ladder.table, ladder.exact.build)
             method.run(self.passes.begin, self._settle_tolerance)

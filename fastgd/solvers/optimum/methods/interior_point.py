@@ -93,7 +93,11 @@ class InteriorPoint:
                 gap = pieces.fenchel_gap(system.arguments, iterate.duals, iterate.slacks)
                 is_near = gap <= target.allowed_gap(iterate.theta, objective)
                 if (is_near or objective < target.estimate.value) and not target.has_converged:
-                    target.estimate = Estimate(iterate.theta, objective)
+                    error = target.coordinates.residual_error(iterate.theta)
+                    by_value = (
+                        math.sqrt(objective) + math.sqrt(target.shape.upper_bound(error))
+                    ) ** 2
+                    target.estimate = Estimate(iterate.theta, objective, Gap(by_value))
                     if is_near:
                         on_arrival()
                 allowed = target.allowed_gap(iterate.theta, objective)

@@ -12,7 +12,6 @@ from fastgd.kernels.machine.arrays import Floats
 from fastgd.solvers.optimum.preconditioners.factor import solve_factored, unit_diagonal
 
 _RIDGE = 1e-13  # lets a solve on collinear columns run on until a coefficient reaches zero
-_MAX_ROUNDS = 200  # of sweeps and a solve; well-conditioned problems take under ten
 _SWEEPS = 4, 50  # in a round: at least and at most
 _SWEEP_WORK = 2**26  # products that a round may spend on sweeps
 _SOLVE_WORK = 2**30  # and on factorisations
@@ -27,15 +26,18 @@ class Lasso:
         self.hessian, self.scale = unit_diagonal(hessian)
         self.root = np.sqrt(np.maximum(hessian.diagonal(), 0.0))
 
-    def solve(self, start: Floats, gradient: Floats, l1: float) -> Floats:
-        """The best w + p, for w = ``start``. The work is done on H scaled to a unit diagonal."""
+    def solve(self, start: Floats, gradient: Floats, l1: float, max_rounds: int) -> Floats:
+        """The best w + p for w = ``start``, or where so many rounds of sweeps and a solve end.
+
+        The work is done on H scaled to a unit diagonal.
+        """
         limits = l1 * self.scale
         start = start * self.root
         gradient = gradient * self.scale
         w, g = start.copy(), gradient.copy()
         fewest, most = _SWEEPS
         sweeps = max(fewest, min(most, _SWEEP_WORK // max(1, self.hessian.size)))
-        for _ in range(_MAX_ROUNDS):
+        for _ in range(max_rounds):
             sweep_coordinates(self.hessian, limits, sweeps, w, g)
             self._solve_for_signs(w, g, limits)
             if is_minimum(self.hessian, limits, start, gradient, w, g):

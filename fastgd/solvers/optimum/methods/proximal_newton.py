@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastgd.kernels.losses import SQUARED
 from fastgd.kernels.machine.arrays import Floats
 from fastgd.lazy import lazy
 from fastgd.solvers.optimum.methods.base import Method
@@ -9,6 +10,10 @@ from fastgd.solvers.optimum.methods.lasso import Lasso
 from fastgd.solvers.optimum.methods.line_search import wolfe_search
 from fastgd.solvers.optimum.preconditioners.cholesky import Cholesky
 from fastgd.solvers.optimum.target import Evaluating
+
+# A well-conditioned lasso takes under ten rounds. More are worth it only if the model is exact.
+_ROUNDS = 10
+_EXACT_ROUNDS = 200
 
 
 class ProximalNewton(Method):
@@ -29,7 +34,8 @@ class ProximalNewton(Method):
         w = self.point.theta[model.terms]
         gradient = model.reduce(self.point.gradient)
         intercept_slope = self.point.gradient[-1]
-        best = self._lasso.solve(w, scale * gradient, scale * l1)
+        rounds = _EXACT_ROUNDS if self.point.shape is SQUARED else _ROUNDS
+        best = self._lasso.solve(w, scale * gradient, scale * l1, rounds)
         move = best - w
         self._step = model.extend(move, -scale * intercept_slope)
         smooth_change = move.dot(gradient + model.matrix @ move / (2 * scale))
