@@ -116,8 +116,8 @@ def optimum(model, X, y, weights=None):
     return optimize.minimize(value, start, jac=True, bounds=bounds, options=options).fun
 
 
-def cornered_ridge(model, X, y, weights=None):
-    """A lower bound, tight at the optimum, for a loss with a corner and an L2 term: its dual."""
+def kinked_ridge(model, X, y, weights=None):
+    """A lower bound, tight at the optimum, for a loss with a kink and an L2 term: its dual."""
     X, (l1, l2), m = dense(X), penalties(model), len(y)
     w = np.ones(m) / m if weights is None else weights / np.sum(weights)
     X, y, w = X[w > 0], y[w > 0], w[w > 0]

@@ -68,8 +68,12 @@ class Source(Protocol):
     def resident(self) -> "Chunk | None":
         """All the rows as one chunk, if they can be counted and sampled without a pass."""
 
+    @property
+    def in_memory(self) -> "Table | None":
+        """The same, if they are also in the host's memory."""
+
     def collect(self) -> "Table":
-        """All the rows in the host's memory. Unless they are there, see ``is_collectable``."""
+        """All the rows in the host's memory, for a source that ``is_collectable``."""
 
     def reduce(self, statistic: "Callable[[Chunk], T]") -> T:
         """The sum of a statistic over the chunks, in a fixed order. This is one pass."""
@@ -147,9 +151,9 @@ def is_mostly_empty(source: Source) -> bool:
 
 
 def is_collectable(source: Source, n_rows: int) -> bool:
-    """Whether the source can be read once more, into a copy of moderate size."""
+    """Whether the rows are in memory, or can be read once more into a copy of moderate size."""
     values = n_rows * (source.row_entries + source.n_targets)
-    return source.repeatable and values <= MAX_COLLECTED_VALUES
+    return source.in_memory is not None or (source.repeatable and values <= MAX_COLLECTED_VALUES)
 
 
 def product_work(entries: float, sparse: bool) -> float:

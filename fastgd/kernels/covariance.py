@@ -9,6 +9,8 @@ from fastgd.kernels.machine.simd import at_least
 from fastgd.kernels.sums.gradient import SUM_U, SUM_UZ
 
 FAR = 1e4  # a squared mean this many variances from the origin costs four digits
+# Sparse rows are never centred, so their every gradient pays that cost. They are shifted sooner.
+SPARSE_FAR = 400.0
 
 
 @kernel

@@ -7,13 +7,13 @@ from sklearn.preprocessing import PolynomialFeatures
 
 from benchmarks import tables
 from fastgd import GDRegressor
-from tests.oracles import cornered_ridge, correlated, excess, objective, optimum, scattered
+from tests.oracles import correlated, excess, kinked_ridge, objective, optimum, scattered
 
 SMOOTH = ["squared_error", "huber", "squared_epsilon_insensitive"]
-CORNERED = ["quantile", "epsilon_insensitive"]
+KINKED = ["quantile", "epsilon_insensitive"]
 
 
-@pytest.mark.parametrize("loss", SMOOTH + CORNERED)
+@pytest.mark.parametrize("loss", SMOOTH + KINKED)
 @pytest.mark.parametrize("penalty", [None, "l1", "l2", "elasticnet"])
 @pytest.mark.parametrize("shape", [(90, 6), (60, 25), (30, 50)], ids=str)
 @pytest.mark.parametrize("twist", ["none", "weights", "sparse", "no intercept"])
@@ -26,12 +26,11 @@ def test_every_combination_reaches_its_optimum(rng, loss, penalty, shape, twist)
     model.set_params(fit_intercept=twist != "no intercept").fit(X, y, weights)
     found = objective(model, X, y, weights)
     assert model.loss_history_[-1] == pytest.approx(found, rel=1e-6, abs=1e-9)
-    if loss in CORNERED and penalty in ("l2", "elasticnet"):
-        assert found <= cornered_ridge(model, X, y, weights) * (1 + 1e-4) + 1e-8
+    if loss in KINKED and penalty in ("l2", "elasticnet"):
+        assert found <= kinked_ridge(model, X, y, weights) * (1 + 1e-4) + 1e-8
     else:
         assert (
-            found
-            <= optimum(model, X, y, weights) * (1 + (1e-4 if loss in CORNERED else 1e-7)) + 1e-8
+            found <= optimum(model, X, y, weights) * (1 + (1e-4 if loss in KINKED else 1e-7)) + 1e-8
         )
 
 
@@ -61,7 +60,7 @@ def test_polynomials(base, loss, penalty):
 
 
 @pytest.mark.parametrize("wild", [1e2, 1e9])
-@pytest.mark.parametrize("loss", ["huber", *CORNERED])
+@pytest.mark.parametrize("loss", ["huber", *KINKED])
 def test_robust_losses_withstand_wild_targets(base, wild, loss):
     X, y = base
     y[::10] += wild
@@ -70,7 +69,7 @@ def test_robust_losses_withstand_wild_targets(base, wild, loss):
     assert loss != "huber" or 0.1 < model.epsilon_ < 0.25
 
 
-@pytest.mark.parametrize("loss", SMOOTH[1:] + CORNERED)
+@pytest.mark.parametrize("loss", SMOOTH[1:] + KINKED)
 @pytest.mark.parametrize("target", ["exact", "constant", "mostly zero", "one row"])
 def test_degenerate_targets_converge(base, loss, target):
     X = base[0][: 1 if target == "one row" else None]
@@ -145,7 +144,7 @@ def test_one_fill_value_among_the_targets(base, loss, sentinel):
     assert_allclose(GDRegressor(loss).fit(*base).coef_, [1, 2, 3], atol=0.02)
 
 
-@pytest.mark.parametrize("loss", ["huber", *CORNERED])
+@pytest.mark.parametrize("loss", ["huber", *KINKED])
 @pytest.mark.parametrize("spread", [0, 1e4])
 def test_far_targets_without_an_intercept(rng, loss, spread):
     X, y = correlated(rng, 200, 8)
@@ -156,7 +155,7 @@ def test_far_targets_without_an_intercept(rng, loss, spread):
 @pytest.mark.parametrize(
     ("seed", "quantile", "d"), [(215, 0.9, 1), *((seed, 0.01, 3) for seed in (68, 79, 375, 458))]
 )
-def test_a_corner_loss_does_not_stop_on_a_flat_edge(seed, quantile, d):
+def test_a_kinked_loss_does_not_stop_on_a_flat_edge(seed, quantile, d):
     X, y = correlated(np.random.default_rng(seed), 60, d)
     y = 1e4 * y + 1e6
     model = GDRegressor("quantile", quantile=quantile, fit_intercept=False).fit(X, y)

@@ -45,6 +45,7 @@ class Blocks(ABC):
     density: float = 1.0
     repeatable: bool = True
     resident = None
+    in_memory = None
     _basis: Basis | None = None
     _settled = False
     _transforms: tuple[Callable[[Chunk], Chunk], ...] = ()

@@ -61,6 +61,7 @@ class DeviceTable:
     basis: Basis | None = None
     labels = None
     repeatable = True
+    in_memory = None
 
     @classmethod
     def read(cls, X: Any, y: Any, weights: Any = None, *, allow_flat: bool = False) -> Self:

@@ -24,7 +24,7 @@ from fastgd.data.memory.tiles import Tiling, make_scratch, tiling_for_moments, t
 from fastgd.data.moments import Moments, surveyed
 from fastgd.data.polynomial import Basis
 from fastgd.data.source import Chunk, costs_on_cpu, is_mostly_empty, product_work
-from fastgd.kernels.covariance import FAR
+from fastgd.kernels.covariance import SPARSE_FAR
 from fastgd.kernels.layouts import Columns, Data, Dense, Rows, Sparse
 from fastgd.kernels.losses import SQUARED, LossShape
 from fastgd.kernels.machine.arrays import Floats, Indices, padded
@@ -45,6 +45,8 @@ class Table(Selection):
     def resident(self) -> Self:
         """The table itself."""
         return self
+
+    in_memory = resident
 
     def collect(self) -> Self:
         """The table itself, whatever its size."""
@@ -108,7 +110,7 @@ class Table(Selection):
         if not origin.any():
             return X
         some = self.spread(64)._measure(X, np.zeros_like(self.origin), True)[0]
-        far = np.flatnonzero((some.mean**2 > FAR * some.variance)[: X.width] & (origin != 0))
+        far = np.flatnonzero((some.mean**2 > SPARSE_FAR * some.variance)[: X.width] & (origin != 0))
         if far.size == 0:
             return X
         if X.duplicates:

@@ -56,9 +56,8 @@ def follow(
                 state[row, d + INTERCEPT] += state[row, j] * (center - running[CENTER, j])
         square = variance + (mean - center) ** 2
         resolution = chunk[RESOLUTION, j] + chunk[COUNTS, PRECISION] * abs(mean)
-        has_varied = (running[GAIN, j] > 0.0 and not first) or abs(
-            apart if not first else 0.0
-        ) > resolution
+        has_moved = running[GAIN, j] > 0.0 or abs(apart) > resolution
+        has_varied = resolution < 0.0 if first else has_moved
         has_effect = square > 0.0 and (has_varied or not intercept)
         gain = 1.0 if not standardize else 1.0 / (square + l2) if has_effect else 0.0
         running[VARIANCE, j], running[CENTER, j], running[GAIN, j] = variance, center, gain

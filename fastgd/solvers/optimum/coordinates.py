@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastgd.data.moments import Moments
-from fastgd.kernels.covariance import FAR
+from fastgd.kernels.covariance import SPARSE_FAR
 from fastgd.kernels.machine.arrays import EPS, Floats, Mask
 from fastgd.lazy import lazy
 
@@ -72,7 +72,7 @@ class Coordinates:
         if self.moments.basis is not None:  # products are rounded before they are centred
             return with_intercept(self.moments.magnitudes, 1.0) * self.free
         if self.is_sparse:  # columns that are far from zero are shifted by one of their values
-            is_shifted = self.magnitudes**2 > 4 * FAR * self.spread**2
+            is_shifted = self.magnitudes**2 > 4 * SPARSE_FAR * self.spread**2
             return np.where(is_shifted, 2 * self.spread, self.magnitudes)
         return self.spread
 

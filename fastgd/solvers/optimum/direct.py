@@ -16,7 +16,7 @@ from fastgd.solvers.optimum.preconditioners.base import Preconditioner
 from fastgd.solvers.optimum.preconditioners.cholesky import Cholesky, squares_about_origin
 from fastgd.solvers.optimum.target import Estimate, Request, Target
 
-# The terms' parts of a prediction, over the size of y. Larger ones come of columns that nearly agree.
+# The terms' parts of a prediction, over the size of y. More comes of columns that nearly agree.
 _MAX_CANCELLATION = 100.0
 
 
@@ -83,7 +83,7 @@ def move_to_minimum(targets: list[Target], ladder: Ladder) -> list[Point]:
 
 
 def _is_cancelling(point: Point, target: Target) -> bool:
-    """Whether the gradient's rounding could hide a slope along a direction that is taken as null."""
+    """Whether the gradient's rounding could hide a slope along a direction taken as null."""
     moments = target.coordinates.moments
     size = math.sqrt(moments.variance[moments.width + target.index])
     size += abs(moments.mean[moments.width + target.index]) * (not target.coordinates.fit_intercept)

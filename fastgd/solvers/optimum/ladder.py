@@ -145,7 +145,7 @@ class Ladder:
     def has_interior_point(self) -> bool:
         """Whether the rows can be had in memory, and their weighted Hessians inverted."""
         source = self.hessian.source
-        fits = isinstance(source, Table) or is_collectable(source, self.hessian.coordinates.n_rows)
+        fits = is_collectable(source, self.hessian.coordinates.n_rows)
         return fits and self.hessian.can_read and (self.has_small_matrix or self.exact is not None)
 
     @property
@@ -224,7 +224,7 @@ class Ladder:
         """For many terms. Sparse passes are cheap, and sparse columns seldom much correlated."""
         hessian, matrix_passes = self.hessian, self.plan.moment_passes
         if is_mostly_empty(hessian.source):
-            kind = SHRINKING if isinstance(hessian.source, Table) else DIAGONAL
+            kind = DIAGONAL if hessian.source.in_memory is None else SHRINKING
             yield Rung(kind, hessian, variances, _ORTHANT_WISE_PASSES)
         yield Rung(WORKING_SET, hessian, variances)
         yield Rung(DIAGONAL, hessian, variances, matrix_passes)

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from fastgd.data.memory.table import Table
 from fastgd.kernels.machine.arrays import Floats
 from fastgd.solvers.model import Model
 from fastgd.solvers.optimum.ladder import Ladder
@@ -43,11 +42,12 @@ def result_of(problem: Problem, ladder: Ladder, passes: Passes, reason: StopReas
 def _powers(problem: Problem, ladder: Ladder, model: Model) -> Floats:
     """A converged model's plain coefficients, as exact as they can be made."""
     hessian, inverse = ladder.hessian, ladder.exact_inverse
+    table = hessian.source.in_memory
     if not (problem.objective.is_quadratic and hessian.can_read):
         return model.powers()
-    if inverse is None or inverse.hessian is not hessian or not isinstance(hessian.source, Table):
+    if inverse is None or inverse.hessian is not hessian or table is None:
         return model.powers()
-    return refined_powers(hessian.source, model, inverse)
+    return refined_powers(table, model, inverse)
 
 
 def _obstacle(problem: Problem, ladder: Ladder, reason: StopReason) -> Obstacle | None:

@@ -12,8 +12,8 @@ from fastgd.solvers.optimum.preconditioners.hessian import Hessian
 
 
 def _centered_rows(hessian: Hessian) -> Table:
-    table = hessian.source
-    assert isinstance(table, Table)
+    table = hessian.source.in_memory
+    assert table is not None
     return table.copy_rows(0, table.n_rows, center=hessian.coordinates.center)
 
 

@@ -74,6 +74,11 @@ class Tolerance:
         return self.tol * self.scale(value, penalty, shape) + shape.upper_bound(rounding)
 
 
+def widened(gap: float, other: float) -> float:
+    """What two errors may cost together, if alone they cost these. Costs grow as squares."""
+    return (math.sqrt(abs(gap)) + math.sqrt(other)) ** 2
+
+
 def value_bound(point: Point, value: float, shape: LossShape) -> float:
     """The gap is at most the value itself, since no objective is negative."""
     error = point.residual_error
@@ -121,8 +126,8 @@ def duality_gap(point: Point, scale: float, penalty: Penalty, coordinates: Coord
 
 def _with_residual_rounding(gap: float, point: Point) -> float:
     """A bound for residuals as they were computed, widened to hold for the exact ones."""
-    mean_curvature = point.curved * point.shape.slope
-    return (math.sqrt(abs(gap)) + point.residual_error * math.sqrt(0.5 * mean_curvature)) ** 2
+    mean_curvature = abs(point.curved) * point.shape.slope
+    return widened(gap, 0.5 * mean_curvature * point.residual_error**2)
 
 
 def _decrement(point: Point, gradient: Floats, lower: Preconditioner) -> float:
@@ -177,7 +182,7 @@ def _support_bound(point: Point, penalty: Penalty, lower: Cholesky) -> tuple[flo
     violations[support] = 0.0
 
     shrink = penalty.dual_excess(float(gradients.max()))
-    gap = (decrement / math.sqrt(2) + math.sqrt(_shrinking_cost(shrink, point))) ** 2
+    gap = widened(0.5 * decrement**2, _shrinking_cost(shrink, point))
     gap += shrink * point.penalty + float(violations.dot(np.abs(w)))
     return gap, decrement, not on_support.is_assumed
 

@@ -58,7 +58,7 @@ def choose(
         return Strategy("moments" if ratio < affordable else "diagonal", ratio)
     if not penalty.is_smooth and d > max(m, _SMALL_L1_WIDTH):
         return Strategy("diagonal", ratio)
-    is_dense = isinstance(rows, Table) and source.row_entries == d
+    is_dense = source.in_memory is not None and source.row_entries == d
     is_short = is_dense and d > max(m, _SMALL_WIDTH) and m <= MAX_MOMENT_WIDTH
     # Another loss with a ridge may need the interior-point method, and so the terms' own matrix.
     suits_rows = objective.loss.is_quadratic or not penalty or d > MAX_MOMENT_WIDTH
@@ -87,7 +87,7 @@ def _best_sample(chunk: Chunk, objective: Objective, tol: float) -> tuple[int, i
         work = rows * costs.sampled + max(passes, 1) * one_pass
         if work < lowest:
             best, lowest = (rows, passes), work
-    if best[0] and isinstance(chunk, Table) and _is_uneven(chunk):
+    if best[0] and chunk.in_memory is not None and _is_uneven(chunk.in_memory):
         # All the rows in float32 may still beat all of them in float64.
         return (m, 2) if m * costs.sampled + 2 * one_pass < m * costs.products else (0, 0)
     return best

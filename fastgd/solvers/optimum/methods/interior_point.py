@@ -18,6 +18,7 @@ import numpy as np
 
 from fastgd.data.memory.table import Table
 from fastgd.kernels.machine.arrays import Floats
+from fastgd.solvers.optimum import stopping
 from fastgd.solvers.optimum.methods.pieces import SIGNS, Pieces
 from fastgd.solvers.optimum.preconditioners.base import Preconditioner
 from fastgd.solvers.optimum.preconditioners.hessian import Hessian
@@ -94,9 +95,7 @@ class InteriorPoint:
                 is_near = gap <= target.allowed_gap(iterate.theta, objective)
                 if (is_near or objective < target.estimate.value) and not target.has_converged:
                     error = target.coordinates.residual_error(iterate.theta)
-                    by_value = (
-                        math.sqrt(objective) + math.sqrt(target.shape.upper_bound(error))
-                    ) ** 2
+                    by_value = stopping.widened(objective, target.shape.upper_bound(error))
                     target.estimate = Estimate(iterate.theta, objective, Gap(by_value))
                     if is_near:
                         on_arrival()
@@ -112,9 +111,8 @@ class InteriorPoint:
         pieces = self._pieces
         low, high = pieces.low, pieces.high
         duals = np.zeros(len(low))
-        if (
-            pieces.n_sides == 2
-        ):  # each side of a dead zone has a bound at 0, and the two must cancel
+        if pieces.n_sides == 2:
+            # Each side of a dead zone has a bound at 0, and the two must cancel.
             rows = len(pieces.shares)
             duals[:rows] = 0.5 * np.minimum(high[:rows], -low[rows : 2 * rows])
             duals[rows : 2 * rows] = -duals[:rows]
@@ -189,7 +187,7 @@ class InteriorPoint:
             rounding = target.coordinates.residual_error(theta)
             gap = pieces.fenchel_gap(arguments, duals, slacks, rounding)
             gap += 0.5 * target.penalty.l2 * apart.dot(apart)
-            bound = (math.sqrt(gap) + left) ** 2
+            bound = stopping.widened(gap, left**2)
             estimate = Estimate(theta, pieces.objective(theta, arguments), Gap(bound))
             is_finished = bound <= target.allowed_gap(theta, estimate.value)
             if is_finished or (bound < target.estimate.gap.size and not target.has_converged):

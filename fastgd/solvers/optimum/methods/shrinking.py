@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastgd.data.memory.table import Table
 from fastgd.kernels.machine.arrays import Indices
 from fastgd.solvers.optimum.methods.orthant_wise import OrthantWise
 from fastgd.solvers.optimum.preconditioners.diagonal import Diagonal
@@ -25,10 +24,11 @@ class _Copy:
 
     def __init__(self, outer: OrthantWise, terms: Indices) -> None:
         hessian, point = outer.preconditioner.hessian, outer.point
-        assert isinstance(hessian.source, Table)
+        table = hessian.source.in_memory
+        assert table is not None
         self.terms = terms
         self.entries = np.append(terms, len(point.theta) - 1)
-        self.rows = hessian.source.for_target(outer.target.index).copy_of_terms(terms)
+        self.rows = table.for_target(outer.target.index).copy_of_terms(terms)
         moments = hessian.coordinates.moments.of_terms(terms)
         self.coordinates = replace(hessian.coordinates, moments=moments)
         theta = point.theta[self.entries]
