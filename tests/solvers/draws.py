@@ -213,10 +213,9 @@ def faults(problem, model):
     if problem.container == "one pass":
         perfect = loss_of(1e-6 * spread)
     # Which of two copies a fit uses moves it by their rounding.
-    share = 1.0 if "copies" in problem.disguises else 1e-2
-    unsure = (
-        share * rounding * slope + 1e-12 * value + loss_of(1e-15 * np.abs(y).max())
-    )  # of this check
+    theirs = 2.2e-16 * float(np.sqrt(shares @ terms**2) @ np.abs(best[2]))
+    moved = rounding + theirs if "copies" in problem.disguises else 1e-2 * rounding
+    unsure = moved * slope + 1e-12 * value + loss_of(1e-15 * np.abs(y).max())  # of this check
     excess = float(value - best[1] - unsure)
 
     scale = value

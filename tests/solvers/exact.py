@@ -50,7 +50,10 @@ def well_conditioned(case, noise):
             combination = combination - shares @ combinations
         column -= shares @ basis
         length = np.sqrt(column @ column)
-        if length > 4e-15 * (np.abs(coefficients @ combination) @ sizes):
+        cancelled = np.abs(coefficients @ combination) @ sizes
+        if 1e-15 * cancelled < length < 1.5e-14 * cancelled:
+            return None  # on the line between collinear and not, where both answers are right
+        if length > 4e-15 * cancelled:
             combinations = np.r_[combinations, [combination / length]]
             basis = np.r_[basis, [column / length]]
     return (columns @ combinations.T).astype(float), coefficients @ combinations.T
@@ -115,7 +118,9 @@ def optimum(case, noise):
         l1=case.l1 if is_linear else case.l1 / noise,
         l2=case.l2 * noise if is_linear else case.l2,
     )
-    A, M = well_conditioned(scaled, 1.0)
+    if (basis := well_conditioned(scaled, 1.0)) is None:
+        return None
+    A, M = basis
     solver = by_clarabel
     if case.loss == "squared_error" and not case.l1:
         solver = by_qr

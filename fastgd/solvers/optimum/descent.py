@@ -126,6 +126,9 @@ class Descent:
             if (is_spent or self._is_overdue()) and self._climb():
                 stalls = 0
             elif is_spent:
+                if self.point.value_error:  # a stall leaves doubt, whatever the error's estimate
+                    self.point = self.point._replace(value_error=math.inf)
+                    self.target.accept(self.point, self.target.estimate.gap)
                 yield from self._measure()
                 return False
             self._weighted = None

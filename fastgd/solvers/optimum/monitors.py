@@ -81,7 +81,8 @@ class GapCertificate:
         if gap <= room:
             return best
         if not (target.penalty or descent.ladder.has_matrix):
-            return Gap(stopping.estimated_gap(decrease) + smoothing_gap, is_proved=False)
+            estimate = stopping.estimated_gap(point, scale, method.preconditioner)
+            return Gap(estimate + smoothing_gap, is_proved=False)
         kind, terms = descent.rung.kind, None
         if kind in (DIAGONAL, SHRINKING):
             # The duality gap falls no faster than the predicted decrease.

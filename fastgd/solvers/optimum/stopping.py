@@ -48,7 +48,7 @@ class Tolerance:
     """What ``tol`` allows for one target."""
 
     tol: float
-    largest_rounding: float  # of a residual, that counts as a perfect fit
+    largest_rounding: float = math.inf  # of a residual, that counts as a perfect fit
     typical_residual: float = math.inf  # a robust size, once it has been measured
     least_rounding: float = 0.0  # what moments cannot resolve, if the rows cannot be read again
 
@@ -57,9 +57,16 @@ class Tolerance:
         """From the mean and spread of that target."""
         moments = coordinates.moments
         y = moments.width + target
-        level = abs(float(moments.origin[y] + moments.offset[y]))
+        level = float(moments.origin[y] + moments.offset[y])
         spread = math.sqrt(moments.variance[y])
-        return cls(tol, _MAX_ALLOWANCE * spread + _ROUNDING_ALLOWANCE * EPS * level)
+        tolerance = cls(tol)
+        tolerance.limit_rounding(spread, level)
+        return tolerance
+
+    def limit_rounding(self, spread: float, level: float) -> None:
+        """Lower ``largest_rounding`` to what a target of this spread and level calls for."""
+        limit = _MAX_ALLOWANCE * spread + _ROUNDING_ALLOWANCE * EPS * abs(level)
+        self.largest_rounding = min(self.largest_rounding, limit)
 
     def scale(self, value: float, penalty: float, shape: LossShape) -> float:
         """What ``tol`` is a share of: the value, but not as outliers inflate it."""
@@ -218,6 +225,13 @@ def bound_without_matrix(point: Point, penalty: Penalty, coordinates: Coordinate
     return Gap(min(by_value, duality_gap(point, point.value, penalty, coordinates)))
 
 
-def estimated_gap(predicted_decrease: float) -> float:
-    """For a problem without a penalty and with too many terms for a matrix, which has no bound."""
-    return predicted_decrease / ASSUMED_EIGENVALUE
+def estimated_gap(point: Point, scale: float, preconditioner: Preconditioner) -> float:
+    """For a problem without a penalty and with too many terms for a matrix, which has no bound.
+
+    The loss's curvature is taken to be its IRLS weight, which unlike its second derivative is not
+    confined to a few rows. For the squared error both are 1.
+    """
+    decrease = 0.5 * float(point.gradient.dot(preconditioner.solve(point.gradient)))
+    curvature = point.derivative_size**2 / (2 * scale) if scale else math.inf
+    relative = min(curvature, point.shape.slope) / preconditioner.curvature
+    return abs(decrease) / (relative * ASSUMED_EIGENVALUE) if relative else math.inf

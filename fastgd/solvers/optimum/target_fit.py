@@ -23,6 +23,7 @@ _NORMAL_MEDIAN = 0.6745  # of the size of a standard normal value
 _LEAST_RESIDUAL = 1e-4
 _LEAST_SIGMA = 1e-6
 _MAX_SHIFT = 4.0  # sigmas; a quantile of the sample that is further out may be an outlier
+_OUTLIER = 1e4  # times y's deviation; the interior-point method comes back from there unharmed
 _ROUNDINGS = 32.0  # times its rounding error, below which a residual has no meaningful size
 _TINY = 1e-150  # a sigma whose square does not underflow
 _INTERIOR_ITERATIONS = 15  # what the interior-point method commonly takes
@@ -51,6 +52,7 @@ class TargetFit:
         self.ladder = ladder
         self.passes = passes
         self.descent = Descent(target, ladder, passes)
+        self._far = math.inf  # the residual beyond which a row is an outlier
         self._settled_at = math.inf  # the typical residual when the tolerance was last settled
 
     def least_squares(self) -> Evaluating[None]:
@@ -148,6 +150,9 @@ class TargetFit:
             target.estimate = Estimate(theta)
             typical = typical._replace(residual=typical.deviation, residuals=np.zeros(1))
         self._limit_tolerance(typical)
+        if typical.deviation and target.shape.is_lipschitz:
+            self._far = _OUTLIER * typical.deviation
+            target.tolerance.limit_rounding(typical.deviation, typical.level)
         return typical
 
     def _shift_to_quantile(self, typical: Typical, width: float) -> None:
@@ -201,4 +206,6 @@ class TargetFit:
         if point.value > 0 and not target.has_converged:
             assert ladder.exact is not None
             method = InteriorPoint(target, ladder.table, ladder.exact.build)
-            method.run(self.passes.begin, self._settle_tolerance)
+            callbacks = self.passes.begin, self._settle_tolerance
+            if method.run(self._far, *callbacks) and not target.has_converged:
+                method.run(math.inf, *callbacks)  # the optimum may follow the outliers

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from fastgd.kernels.machine.arrays import EPS, Floats
 from fastgd.solvers.optimum.methods.base import Method
 from fastgd.solvers.optimum.point import Point
@@ -53,7 +55,8 @@ def _interpolated(target: Target, start: Point, trial: Point, step: Floats, shar
     # Interpolation carries over the errors of both ends, and extrapolation multiplies them.
     error = math.hypot((1 - share) * start.gradient_error, share * trial.gradient_error)
     residual_error = target.coordinates.residual_error(theta)
-    rounding = residual_error * nearer.derivative_size
+    moved = abs(distance) * float(np.abs(step).dot(target.coordinates.sizes))
+    rounding = residual_error * nearer.derivative_size + error * moved
     return start._replace(
         theta=theta,
         value=value,

@@ -27,6 +27,7 @@ from fastgd.solvers.optimum.target import Estimate, Target
 
 _MAX_ITERATIONS = 150
 _TO_BOUNDARY = 0.995  # the share of the way to the nearest bound that a step may go
+_DIVERGED = 1e6  # times the first sum of s * z, which grows only if the start was too infeasible
 _EXHAUSTED = 1e-5  # share of the allowed gap; a sum of s * z below it leaves only rounding to blame
 
 
@@ -78,15 +79,19 @@ class InteriorPoint:
         self._table = table.for_target(target.index)
         self._invert = invert
 
-    def run(self, before_iteration: Callable[[], None], on_arrival: Callable[[], None]) -> None:
+    def run(
+        self, far: float, before_iteration: Callable[[], None], on_arrival: Callable[[], None]
+    ) -> bool:
         """Improve the target's estimate until it has converged, or only rounding is left.
 
+        Rows with residuals beyond ``far`` start as outliers; return whether there were any.
         ``on_arrival`` is called when the fit is near its end, and may tighten the tolerance.
         """
         target = self.target
         with np.errstate(over="ignore", under="ignore"):
             pieces = self._pieces = Pieces(target, self._table, target.estimate.value)
-            iterate = self._start(target.estimate.theta)
+            iterate, has_outliers = self._start(target.estimate.theta, far)
+            ceiling = _DIVERGED * iterate.complementarity
             for _ in range(_MAX_ITERATIONS):
                 before_iteration()
                 system = self._linearize(iterate)
@@ -101,13 +106,18 @@ class InteriorPoint:
                         on_arrival()
                 allowed = target.allowed_gap(iterate.theta, objective)
                 if gap <= allowed and self._conclude(iterate, system):
-                    return
-                if not iterate.complementarity > _EXHAUSTED * allowed:
-                    return
+                    break
+                if not _EXHAUSTED * allowed < iterate.complementarity < ceiling:
+                    break
                 iterate = self._step(iterate, system)
+        return has_outliers
 
-    def _start(self, theta: Floats) -> _Iterate:
-        """A start with B' u = 0, and with products s * z of like size."""
+    def _start(self, theta: Floats, far: float) -> tuple[_Iterate, bool]:
+        """A start with products s * z of like size, and with B' u = 0 unless there are outliers.
+
+        Those start next to their bounds. From the middle, they would draw theta as far out as they
+        lie, and it would come back with the rounding errors of that size.
+        """
         pieces = self._pieces
         low, high = pieces.low, pieces.high
         duals = np.zeros(len(low))
@@ -119,8 +129,20 @@ class InteriorPoint:
         slacks = np.array([duals - low, high - duals])
         slope = pieces.arguments(theta) - pieces.shift - pieces.softness * duals
         multipliers = np.maximum(-SIGNS * slope, 0.0)
-        mu = max(float(np.vdot(slacks, multipliers)), self.target.estimate.value) / len(low)
-        return _Iterate(theta, duals, slacks, multipliers + mu / slacks)
+        is_outlier = np.abs(slope) > far
+        is_outlier[pieces.n_row_pieces :] = False
+        products = (slacks * multipliers).sum(axis=0)
+        scale = self.target.tolerance.scale(
+            self.target.estimate.value, self.target.penalty.value(theta[:-1]), self.target.shape
+        )
+        mu = max(float(products[~is_outlier].sum()), scale) / len(low)
+        if is_outlier.any():
+            width = (high - low)[is_outlier]
+            near = np.minimum(mu / np.abs(slope[is_outlier]), 0.5 * width)
+            is_high = slope[is_outlier] > 0
+            slacks[:, is_outlier] = np.where(is_high, [width - near, near], [near, width - near])
+            duals[is_outlier] = (low + slacks[0])[is_outlier]
+        return _Iterate(theta, duals, slacks, multipliers + mu / slacks), bool(is_outlier.any())
 
     def _linearize(self, iterate: _Iterate) -> _Linearization:
         pieces = self._pieces
