@@ -91,10 +91,14 @@ class InteriorPoint:
         with np.errstate(over="ignore", under="ignore"):
             pieces = self._pieces = Pieces(target, self._table, target.estimate.value)
             iterate, has_outliers = self._start(target.estimate.theta, far)
+            nullity = len(iterate.theta)
             ceiling = _DIVERGED * iterate.complementarity
             for _ in range(_MAX_ITERATIONS):
                 before_iteration()
                 system = self._linearize(iterate)
+                # Late weights span many decades, and can make a faint direction look null.
+                nullity = min(nullity, len(system.inverse.null))
+                can_prove = len(system.inverse.null) == nullity
                 objective = pieces.objective(iterate.theta, system.arguments)
                 gap = pieces.fenchel_gap(system.arguments, iterate.duals, iterate.slacks)
                 is_near = gap <= target.allowed_gap(iterate.theta, objective)
@@ -105,7 +109,7 @@ class InteriorPoint:
                     if is_near:
                         on_arrival()
                 allowed = target.allowed_gap(iterate.theta, objective)
-                if gap <= allowed and self._conclude(iterate, system):
+                if can_prove and gap <= allowed and self._conclude(iterate, system):
                     break
                 if not _EXHAUSTED * allowed < iterate.complementarity < ceiling:
                     break
