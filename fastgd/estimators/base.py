@@ -66,9 +66,7 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
     _model: Model  # accurate to compute with, where there are polynomial terms
     _moments: Moments | None
     _loss: float  # the objective of the fitted model, or NaN if it was not measured
-    _coef_cancels = (
-        False  # whether the fit found that ``coef_`` loses digits which ``_model`` keeps
-    )
+    _coef_cancels = False  # whether ``coef_`` loses digits that ``_model`` keeps
 
     def _objective(self) -> Objective:
         """Check the shared parameters, and return what they ask to minimise."""
