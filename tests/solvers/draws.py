@@ -215,6 +215,7 @@ def faults(problem, model):
     # Which of two copies a fit uses moves it by their rounding.
     theirs = 2.2e-16 * float(np.sqrt(shares @ terms**2) @ np.abs(best[2]))
     moved = rounding + theirs if "copies" in problem.disguises else 1e-2 * rounding
+    moved += 1e-16 * np.abs(y).max()  # the independent residuals are rounded to float64
     unsure = moved * slope + 1e-12 * value + loss_of(1e-15 * np.abs(y).max())  # of this check
     excess = float(value - best[1] - unsure)
 

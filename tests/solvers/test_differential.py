@@ -23,6 +23,12 @@ def test_convergence_and_the_gap_hold_for_disguised_problems(first):
     assert len(warned) <= 1, warned
 
 
+@pytest.mark.parametrize("seed", [6839, 7318, 7521, 9601])
+def test_draws_with_faint_directions_or_fill_values_beside_cancelling_terms(seed):
+    problem = draws.draw(seed)
+    assert not WRONG.intersection(draws.faults(problem, draws.fit(problem)))
+
+
 def test_the_check_notices_a_fit_that_is_slightly_off():
     X = np.random.default_rng(0).standard_normal((50, 3))
     problem = draws.Draw(X[:, :2], X[:, 2], None, 1.0, {}, "array", "as chosen", [])

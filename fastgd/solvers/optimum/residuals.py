@@ -51,12 +51,19 @@ class _Sketch:
         return type(self)(self.weight + other.weight, targets, residuals)
 
 
+def _median_deviation(values: Floats, center: float) -> float:
+    deviations = np.sort(np.abs(values[values != center] - center))
+    return float(deviations[len(deviations) // 2]) if deviations.size else 0.0
+
+
 class Typical(NamedTuple):
     """Medians and quantiles, by weight."""
 
     residual: float  # of |residual|
     level: float  # of y; or 0, if there is no intercept
     deviation: float  # of |y - level|, among the rows where that is not zero; or 0 if none is
+    median: float  # of y
+    spread: float  # as ``deviation``, but about that median even if there is no intercept
     residuals: Floats  # at evenly spaced quantiles
 
     @classmethod
@@ -66,11 +73,12 @@ class Typical(NamedTuple):
         if source.resident is None:
             hessian.before_pass()
         sketch = source.reduce(partial(_Sketch.of, target, coordinates.center, theta))
-        level = float(sketch.targets[_MEDIAN]) * coordinates.fit_intercept
-        deviations = np.sort(np.abs(sketch.targets[sketch.targets != level] - level))
-        deviation = float(deviations[len(deviations) // 2]) if deviations.size else 0.0
+        median = float(sketch.targets[_MEDIAN])
+        level = median * coordinates.fit_intercept
+        deviation = _median_deviation(sketch.targets, level)
+        spread = _median_deviation(sketch.targets, median)
         residual = float(np.sort(np.abs(sketch.residuals))[_MEDIAN])
-        return cls(residual, level, deviation, sketch.residuals)
+        return cls(residual, level, deviation, median, spread, sketch.residuals)
 
     def quantile(self, share: float) -> float:
         """The residual that has this share of the weight below it."""

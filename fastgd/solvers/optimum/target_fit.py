@@ -152,7 +152,7 @@ class TargetFit:
         self._limit_tolerance(typical)
         if typical.deviation and target.shape.is_lipschitz:
             self._far = _OUTLIER * typical.deviation
-            target.tolerance.limit_rounding(typical.deviation, typical.level)
+            target.tolerance.limit_rounding(typical.spread, typical.median)
         return typical
 
     def _shift_to_quantile(self, typical: Typical, width: float) -> None:
