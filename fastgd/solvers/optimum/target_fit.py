@@ -165,7 +165,8 @@ class TargetFit:
         target.estimate = Estimate(theta)
 
     def _limit_tolerance(self, typical: Typical) -> None:
-        size = within(typical.residual, _LEAST_RESIDUAL * typical.deviation, 2 * typical.deviation)
+        least = _LEAST_RESIDUAL * (typical.spread or typical.deviation)
+        size = within(typical.residual, least, 2 * typical.deviation)
         self.target.tolerance.typical_residual = rounded_up(size) or math.inf
 
     def _settle_tolerance(self) -> None:
