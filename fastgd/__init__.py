@@ -13,7 +13,7 @@ from fastgd.descent import (
 from fastgd.solvers.results import DescentResult, DivergenceError
 
 if TYPE_CHECKING:
-    from fastgd.data.chunked.scan import scan
+    from fastgd.data.scanning.scan import scan
     from fastgd.estimators.gd import GDRegressor
     from fastgd.estimators.sgd import SGDRegressor
 
@@ -35,7 +35,7 @@ __all__ = [
 _ON_DEMAND = {
     "GDRegressor": "fastgd.estimators.gd",
     "SGDRegressor": "fastgd.estimators.sgd",
-    "scan": "fastgd.data.chunked.scan",
+    "scan": "fastgd.data.scanning.scan",
 }
 
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fastgd import parameters
+from fastgd.data.labels import as_text, require_same_target_order
 from fastgd.data.memory.table import Table
 from fastgd.extras import require
 from fastgd.kernels.machine.arrays import Floats
@@ -52,19 +53,16 @@ def _model(run: Any, table: Table) -> Model:
         d = len(run.theta) - 1
         model, names = Model(None, np.zeros(d), np.roll(run.theta, -1)[None]), None
     elif hasattr(run, "_current") and hasattr(run, "coef_"):
-        model, d, names = (
-            run._current(),
-            run.n_features_in_,
-            getattr(run, "feature_names_in_", None),
-        )
+        model, d, names = run._current(), run.n_features_in_, run._fitted_labels()
+        require_same_target_order(run._target_labels, table.target_labels)
     else:
         raise TypeError(f"Expected a DescentResult or a fitted fastgd estimator; got {run!r}.")
     if table.n_features != d or len(model.thetas) != table.n_targets:
         raise ValueError(
             f"X and y must have the {d} columns and {len(model.thetas)} targets of the fit."
         )
-    if names is not None and table.labels not in (None, list(names)):
-        raise ValueError(f"X must have the columns of the fit, in their order: {list(names)}.")
+    if names is not None and as_text(table.labels) not in (None, names):
+        raise ValueError(f"X must have the columns of the fit, in their order: {names}.")
     return model
 
 

@@ -1,5 +1,9 @@
 """The values in the user's data: which are numbers, and what to say of those that are not."""
 
+import contextlib
+import datetime
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +14,12 @@ from fastgd.kernels.pack import KINDS, SWAPPED
 LARGEST = 1e150  # squares, and sums of many squares, must not overflow
 CODES = {np.dtype(kind).newbyteorder(): code + SWAPPED for code, kind in enumerate(KINDS)}
 CODES |= {np.dtype(kind): code for code, kind in enumerate(KINDS)}
+# Cells of an object array that are no real numbers, though NumPy converts many of them to floats.
+_NOT_REAL = (
+    *(str, bytes, complex, np.complexfloating),
+    *(datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64),
+    np.ma.MaskedArray,
+)
 
 
 def place(name: str, row: int, column: Any = None) -> str:
@@ -17,16 +27,58 @@ def place(name: str, row: int, column: Any = None) -> str:
     return f"{name}, row {row}" if column is None else f"{name}, column {column!r}, row {row}"
 
 
+@contextlib.contextmanager
+def blaming(part: str) -> Iterator[None]:
+    """Say in which part of the data any ``ValueError`` arose."""
+    try:
+        yield
+    except ValueError as error:
+        error.args = (f"{part}: {error}",)
+        raise
+
+
+def _refuse_masked(values: Any, name: str) -> None:
+    """``np.asarray`` drops the mask of an array, and those of the rows in a list."""
+    if isinstance(values, list | tuple) and any(
+        issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, values))
+    ):
+        masks = [([row], np.ma.getmask(item)) for row, item in enumerate(values)]
+    else:
+        masks = [([], values.mask)] if isinstance(values, np.ma.MaskedArray) else []
+    for row, mask in masks:
+        if mask.dtype == bool and mask.any():
+            cell = place(name, *[*row, *np.argwhere(mask)[0].tolist()][:2])
+            raise ValueError(f"{cell} is masked. Drop or fill masked cells first.")
+
+
+def _refuse_other_objects(array: Array, name: str, label: Any) -> None:
+    if not any(issubclass(kind, _NOT_REAL) for kind in set(map(type, array.flat))):
+        return
+    for index, cell in np.ndenumerate(array):
+        if isinstance(cell, _NOT_REAL):
+            cell_name = place(name, *(*index, label)[:2]) if index else name
+            raise ValueError(f"{cell_name} holds {cell!r}, which is not a real number.")
+
+
+def is_tensor(values: Any) -> bool:
+    """Whether this is one of PyTorch's tensors, without importing PyTorch to find out."""
+    return isinstance(values, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def _without_autograd(tensor: Any) -> Any:
+    """A PyTorch tensor that NumPy can view. Narrow floats become float32: NumPy lacks bfloat16."""
+    is_narrow = tensor.is_floating_point() and tensor.element_size() < 4
+    return tensor.detach().float() if is_narrow else tensor.detach()
+
+
 def as_numbers(values: Any, name: str, label: Any = None) -> Array:
     """An array of a type that kernels read, or an error that says what it holds."""
     if type(values) is np.ndarray and values.dtype in CODES:
         return values
-    if np.ma.is_masked(values):
-        row, *column = np.argwhere(np.ma.getmaskarray(values))[0].tolist()
-        raise ValueError(f"{place(name, row, *column)} is masked. Drop or fill masked cells first.")
+    _refuse_masked(values, name)
     where = name if label is None else f"{name}, column {label!r}"
     try:
-        array = np.asarray(values)
+        array = np.asarray(_without_autograd(values) if is_tensor(values) else values)
     except ValueError as error:
         raise ValueError(f"{where} is not a rectangular table of numbers: {error}") from error
     kind = array.dtype.kind
@@ -34,18 +86,17 @@ def as_numbers(values: Any, name: str, label: Any = None) -> Array:
         return array.view(np.uint8)
     if array.dtype in CODES:
         return array
+    if np.can_cast(array.dtype, np.float32):  # float16, and JAX's bfloat16
+        return array.astype(np.float32)
     if kind == "c":
         raise ValueError(f"Complex data not supported: {where} holds complex numbers.")
     if kind not in "fO":
         what = {"M": "dates", "m": "durations", "V": "records"}.get(kind, "text")
         raise ValueError(f"{where} holds {what} ({array.dtype}). Convert it to numbers first.")
     if kind == "O":
-        for index, cell in np.ndenumerate(array):
-            if isinstance(cell, str | bytes | complex) or hasattr(cell, "timetuple"):
-                cell_name = place(name, *(*index, label)[:2]) if index else name
-                raise ValueError(f"{cell_name} holds {cell!r}, which is not a real number.")
+        _refuse_other_objects(array, name, label)
     try:
-        return array.astype(np.float32 if array.itemsize == 2 else np.float64)
+        return array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{where} holds something that is not a number: {error}") from error
 

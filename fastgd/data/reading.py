@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from fastgd.data.chunked.cluster import Cluster, is_dask
+from fastgd.data.chunked.cluster import Cluster
+from fastgd.data.chunked.dask_rows import is_dask
 from fastgd.data.gpu.device import DeviceTable, is_on_device
 from fastgd.data.memory.table import Table
 from fastgd.data.source import Source

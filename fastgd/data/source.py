@@ -41,6 +41,10 @@ class Source(Protocol):
         """The names of the user's columns, if they have any."""
 
     @property
+    def target_labels(self) -> list[Any] | None:
+        """The names of the targets, if y was a table."""
+
+    @property
     def width(self) -> int:
         """The number of terms."""
 

@@ -6,18 +6,17 @@ an interrupt leaves the estimator as it was.
 
 import copy
 import math
-import warnings
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.callback import CallbackSupportMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from fastgd import parameters
-from fastgd.data.chunked import cluster
+from fastgd.data.cells import as_numbers, check_finite
+from fastgd.data.chunked import cluster, dask_rows
 from fastgd.data.gpu import device
+from fastgd.data.labels import as_text, require_same_labels, require_same_target_order
 from fastgd.data.memory.containers import as_matrix, check_shape, is_sparse
 from fastgd.data.memory.features import Features
 from fastgd.data.moments import Moments
@@ -25,21 +24,34 @@ from fastgd.data.polynomial import MAX_DEGREE, Basis, term_names
 from fastgd.data.reading import as_source
 from fastgd.data.source import Source
 from fastgd.estimators import storage
+from fastgd.estimators.callbacks import CallbackSupportMixin
 from fastgd.estimators.summary import Summary, centered_form, summarize
 from fastgd.kernels.losses import SQUARED
-from fastgd.kernels.machine.arrays import Floats
+from fastgd.kernels.machine.arrays import Array, Floats
 from fastgd.solvers.losses import LOSSES
 from fastgd.solvers.model import Model
 from fastgd.solvers.objective import Objective, mean_losses
 from fastgd.solvers.optimum.null_space import collinear_terms
 from fastgd.solvers.penalty import Penalty
+from fastgd.warn import warn
 
 _FLOAT = np.dtype(np.float64)
+_DEFAULT_QUANTILE, _DEFAULT_L1_RATIO = 0.5, 0.15
+_L1_SHARES = {"l2": 0.0, "l1": 1.0, None: 0.0}  # of the penalties that have no l1_ratio
 
 
-def _names(labels: list[Any] | None) -> list[str] | None:
-    named = labels is not None and all(isinstance(label, str) for label in labels)
-    return labels if named else None
+def _are_names(labels: list[Any] | None) -> bool:
+    """Whether scikit-learn would count these labels as feature names."""
+    return labels is not None and all(isinstance(label, str) for label in labels)
+
+
+def _as_coefficients(values: Any, name: str) -> Array:
+    if values is None:
+        raise ValueError(
+            f"{name} is None, and must hold numbers. To start afresh, use a new estimator or "
+            "sklearn.base.clone."
+        )
+    return as_numbers(values, name)
 
 
 class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
@@ -67,6 +79,8 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
     _moments: Moments | None
     _loss: float  # the objective of the fitted model, or NaN if it was not measured
     _coef_cancels = False  # whether ``coef_`` loses digits that ``_model`` keeps
+    _other_labels: list[str] | None = None  # X's labels as text, if they are not feature names
+    _target_labels: list[str] | None = None
 
     def _objective(self) -> Objective:
         """Check the shared parameters, and return what they ask to minimise."""
@@ -85,15 +99,29 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
         parameters.check_seed(self.random_state)
         for name in "interaction_only", "fit_intercept", "warm_start":
             parameters.check_flag(name, getattr(self, name))
-        if self.penalty in ("l1", "elasticnet") and self.alpha == 0:
-            message = f"penalty={self.penalty!r} has no effect while alpha=0: nothing is penalised."
-            warnings.warn(message, stacklevel=4)
+        self._warn_of_idle_parameters()
         alpha = float(self.alpha) if self.penalty else 0.0
-        share = float({"l1": 1.0, "elasticnet": self.l1_ratio}.get(self.penalty or "", 0.0))
+        share = float(_L1_SHARES.get(self.penalty, self.l1_ratio))
         epsilon = None if isinstance(self.epsilon, str) else float(self.epsilon)
         loss = LOSSES[self.loss](epsilon, float(self.quantile))
         penalty = Penalty(l1=alpha * share, l2=alpha * (1.0 - share))
         return Objective(loss, penalty, bool(self.fit_intercept))
+
+    def _warn_of_idle_parameters(self) -> None:
+        """Warn of a value that asks for a model which the other parameters rule out."""
+        if self.penalty in ("l1", "elasticnet") and self.alpha == 0:
+            warn(f"penalty={self.penalty!r} has no effect while alpha=0: nothing is penalised.")
+        if self.quantile != _DEFAULT_QUANTILE and not LOSSES[self.loss].uses_quantile:
+            warn(
+                f"quantile={self.quantile} has no effect with loss={self.loss!r}. "
+                'Use loss="quantile".'
+            )
+        share = _L1_SHARES.get(self.penalty, self.l1_ratio)
+        if self.l1_ratio not in (share, _DEFAULT_L1_RATIO, None):
+            warn(
+                f"l1_ratio={self.l1_ratio} has no effect with penalty={self.penalty!r}. "
+                'Use penalty="elasticnet".'
+            )
 
     def _basis(self, n_features: int, objective: Objective, movable: bool = True) -> Basis | None:
         if self.degree == 1:
@@ -101,20 +129,34 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
         movable &= objective.fit_intercept and not objective.penalty
         return Basis.plain(n_features, int(self.degree), bool(self.interaction_only), movable)
 
-    def _check_columns(self, X: Any, n_features: int, labels: list[Any] | None) -> None:
-        """Require the columns of the fit. scikit-learn words the complaint."""
-        mine, names = getattr(self, "feature_names_in_", None), _names(labels)
+    def _fitted_labels(self) -> list[str] | None:
+        """The labels of the fit's columns as text, if it had any."""
+        names = getattr(self, "feature_names_in_", None)
+        return self._other_labels if names is None else list(names)
+
+    def _check_columns(self, n_features: int, labels: list[Any] | None) -> None:
+        """Require the columns of the fit. The messages are those of scikit-learn's estimators."""
+        fitted, name = self._fitted_labels(), type(self).__name__
         if not hasattr(self, "n_features_in_"):  # the user has set coef_ by hand
             if n_features != (expected := self._powers().shape[1] - 1):
                 raise ValueError(f"X has {n_features} columns, but coef_ has {expected}.")
-        elif n_features != self.n_features_in_ or names != (mine if mine is None else list(mine)):
-            if names is None:
-                X = SimpleNamespace(shape=(1, n_features), __array__=None)
-            elif X is None or cluster.is_dask(X):
-                raise ValueError(
-                    f"The columns {names} are not those of the fit, in the same order."
-                )
-            validate_data(self, X, skip_check_array=True, reset=False)
+            return
+        if fitted is not None and labels is not None:
+            require_same_labels(fitted, as_text(labels))
+        if n_features != self.n_features_in_:
+            raise ValueError(
+                f"X has {n_features} features, but {name} is expecting {self.n_features_in_} "
+                "features as input."
+            )
+        if labels is None and hasattr(self, "feature_names_in_"):
+            warn(f"X does not have valid feature names, but {name} was fitted with feature names")
+        elif fitted is None and _are_names(labels):
+            warn(f"X has feature names, but {name} was fitted without feature names")
+
+    def _check_source(self, source: Source) -> None:
+        """Require the columns of the fit, in X and in y."""
+        self._check_columns(source.n_features, source.labels)
+        require_same_target_order(self._target_labels, source.target_labels)
 
     def _require_same_terms(self, basis: Basis | None, n_targets: int) -> None:
         """Refuse to go on from a model with other terms or targets."""
@@ -132,30 +174,46 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
     ) -> dict[str, Any]:
         """The attributes that predictions need."""
         coef, intercept = powers[:, :-1].copy(), powers[:, -1].copy()
-        attributes = {
+        return self._column_attributes(source) | {
             "coef_": coef[0] if flat else coef,
             "intercept_": intercept,
-            "n_features_in_": source.n_features,
             "_model": model,
             "_published": powers.copy(),
         }
-        if (names := _names(source.labels)) is not None:
-            attributes["feature_names_in_"] = np.array(names, dtype=object)
+
+    @staticmethod
+    def _column_attributes(source: Source) -> dict[str, Any]:
+        """The attributes by which later calls check their columns."""
+        attributes: dict[str, Any] = {"n_features_in_": source.n_features}
+        if _are_names(source.labels):
+            attributes["feature_names_in_"] = np.array(as_text(source.labels), dtype=object)
+        elif source.labels is not None:
+            attributes["_other_labels"] = as_text(source.labels)
+        if source.target_labels is not None:
+            attributes["_target_labels"] = as_text(source.target_labels)
         return attributes
 
     def _commit(self, attributes: dict[str, Any], *, anew: bool) -> None:
-        """Set every fitted attribute in one step."""
+        """Set every fitted attribute in one step. The labels are those of a fit's first rows."""
         kept = dict(vars(self))
-        (kept if anew else attributes).pop("feature_names_in_", None)  # all else is always set
+        for name in "feature_names_in_", "_other_labels", "_target_labels":
+            (kept if anew else attributes).pop(name, None)  # all else is always set
         self.__dict__ = kept | attributes
 
     def _powers(self) -> Floats:
         """``coef_`` and ``intercept_`` as they now stand, a row for each target."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)  # for its message
-        coef = np.array(self.coef_.toarray() if is_sparse(self.coef_) else self.coef_, ndmin=2)
+        coef = self.coef_.toarray() if is_sparse(self.coef_) else self.coef_
+        coef = np.atleast_2d(_as_coefficients(coef, "coef_"))
+        intercept = _as_coefficients(getattr(self, "intercept_", None), "intercept_")
+        if coef.ndim > 2 or intercept.shape not in ((), (1,), (len(coef),)):
+            raise ValueError(
+                f"coef_ must have a row, and intercept_ a value, for each target; got the shapes "
+                f"{np.shape(self.coef_)} and {intercept.shape}."
+            )
         powers = np.empty((len(coef), coef.shape[1] + 1))
-        powers[:, :-1], powers[:, -1] = coef, self.intercept_
+        powers[:, :-1], powers[:, -1] = coef, intercept
         return powers
 
     def _current(self) -> Model:
@@ -163,6 +221,13 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
         powers, model = self._powers(), getattr(self, "_model", None)
         if model is not None and powers.tobytes() == self._published.tobytes():
             return model
+        check_finite(powers[:, :-1], "coef_")
+        check_finite(powers[:, -1], "intercept_")
+        if model is not None and powers.shape[1] != model.thetas.shape[1]:
+            raise ValueError(
+                f"coef_ has {powers.shape[1] - 1} values for each target, but the model has "
+                f"{model.thetas.shape[1] - 1} terms."
+            )
         basis = model and model.basis
         plain = basis and Basis.plain(basis.n_features, basis.degree, basis.interaction_only, False)
         return Model(plain or None, np.zeros(powers.shape[1] - 1), powers)
@@ -186,7 +251,8 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
             coef = attributes.get("coef_")
             if (
                 type(coef) is np.ndarray
-                and X.dtype == _FLOAT
+                and X.dtype == coef.dtype == _FLOAT
+                and attributes.get("intercept_") is not None
                 and not self._coef_cancels
                 and X.shape[1:] == coef.shape == (attributes.get("n_features_in_"),)
             ):
@@ -195,17 +261,17 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
                     return fitted
         model = self._current()
         flat = len(model.thetas) == 1 and (is_sparse(self.coef_) or np.ndim(self.coef_) == 1)
-        if cluster.is_dask(X):
+        if dask_rows.is_dask(X):
             check_shape(X.shape, "X")
-            self._check_columns(X, X.shape[1], list(X.columns) if hasattr(X, "columns") else None)
+            self._check_columns(X.shape[1], dask_rows.labels_of(X))
             frozen = copy.copy(self).set_params(n_jobs=1)
             return cluster.map_rows(frozen.predict, X, () if flat else (len(model.thetas),))
         if device.is_on_device(X):
-            self._check_columns(X, X.shape[-1], None)
+            self._check_columns(X.shape[-1], None)
             fitted = device.predict(X, model.basis, model.center, model.thetas)
         else:
             matrix = as_matrix(X, self.n_jobs)
-            self._check_columns(X, matrix.layout.width, matrix.labels)
+            self._check_columns(matrix.layout.width, matrix.labels)
             fitted = Features(matrix, model.basis, self.n_jobs).predict(model.center, model.thetas)
         return fitted[:, 0] if flat else fitted
 
@@ -227,7 +293,7 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
             1 for perfect predictions, 0 for those no better than the mean, NaN for a single row.
         """
         model, source = self._current(), as_source(X, y, sample_weight, self.n_jobs)
-        self._check_columns(X, source.n_features, source.labels)
+        self._check_source(source)
         if source.n_targets != len(model.thetas):
             raise ValueError(
                 f"y has {source.n_targets} targets, but the model has {len(model.thetas)}."

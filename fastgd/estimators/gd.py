@@ -1,12 +1,10 @@
 """Full-batch descent to the optimum, as a scikit-learn estimator."""
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.callback import with_callbacks
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 
@@ -19,11 +17,12 @@ from fastgd.data.reading import as_source
 from fastgd.data.source import Source
 from fastgd.estimators.advice import convergence_message
 from fastgd.estimators.base import LinearModel
-from fastgd.estimators.watcher import Watcher, watched
+from fastgd.estimators.callbacks import Watcher, watched, with_callbacks
 from fastgd.kernels.machine.blas import serial_blas
 from fastgd.solvers.objective import Objective
 from fastgd.solvers.optimum.problem import FitResult, Problem, Start
 from fastgd.solvers.optimum.solver import solve, solve_moments
+from fastgd.warn import warn
 
 _KEPT_WIDTH = 1024  # the covariance matrix stays in the model up to this width: 8 MB
 
@@ -211,7 +210,7 @@ class GDRegressor(LinearModel):
         table = Table.read(X, y, sample_weight, self.n_jobs)
         basis = self._basis(table.n_features, objective)
         if fitted:
-            self._check_columns(X, table.n_features, table.labels)
+            self._check_source(table)
             self._require_same_terms(basis, table.n_targets)
             if self._moments is None:
                 raise ValueError(
@@ -302,6 +301,6 @@ class GDRegressor(LinearModel):
         self, problem: Problem, result: FitResult, flat: bool, *, keep: bool, anew: bool
     ) -> None:
         if result.obstacle is not None:
-            warnings.warn(convergence_message(problem, result), ConvergenceWarning, stacklevel=5)
+            warn(convergence_message(problem, result), ConvergenceWarning)
         moments = result.moments.compact() if keep and result.moments is not None else None
         self._commit(self._fitted(problem.source, result, flat) | {"_moments": moments}, anew=anew)

@@ -1,13 +1,11 @@
 """Per-sample and mini-batch descent, in the place of scikit-learn's class of the same name."""
 
 import operator
-import warnings
 import zlib
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.callback import with_callbacks
 from sklearn.exceptions import ConvergenceWarning
 
 from fastgd import parameters
@@ -16,9 +14,9 @@ from fastgd.data.chunked.stream import ONE_SHOT, Stream, is_one_shot
 from fastgd.data.memory.table import Table
 from fastgd.data.polynomial import Basis
 from fastgd.data.reading import as_source
+from fastgd.estimators.callbacks import Watcher, watched, with_callbacks
 from fastgd.estimators.sgd_inputs import fill_start, hold_out, read_validation
 from fastgd.estimators.sgd_parameters import SGDParameters
-from fastgd.estimators.watcher import Watcher, watched
 from fastgd.kernels.machine.blas import serial_blas
 from fastgd.kernels.steps.rule import CLOCK, STEPS
 from fastgd.solvers.model import Model
@@ -27,6 +25,7 @@ from fastgd.solvers.stochastic.learner import Learner
 from fastgd.solvers.stochastic.one_row import RowFeeder
 from fastgd.solvers.stochastic.settings import Settings
 from fastgd.solvers.stochastic.training import Stopping, Training
+from fastgd.warn import warn
 
 
 class SGDRegressor(SGDParameters):
@@ -145,7 +144,7 @@ class SGDRegressor(SGDParameters):
             source = as_source(X, y, sample_weight, self.n_jobs)
             if not isinstance(source, Table | Blocks):
                 raise ValueError("X is on a GPU, which SGDRegressor cannot use. GDRegressor can.")
-            self._fit(X, source, settings, watcher, (X_val, y_val), (coef_init, intercept_init))
+            self._fit(source, settings, watcher, (X_val, y_val), (coef_init, intercept_init))
         return self
 
     @with_callbacks
@@ -169,7 +168,7 @@ class SGDRegressor(SGDParameters):
             raise ValueError(f"Unless max_iter=1, chunks is read in several passes. {ONE_SHOT}")
         with watched(self) as watcher:
             source = Stream(chunks, self.n_jobs, watcher.within_pass)
-            self._fit(None, source, settings, watcher, (X_val, y_val))
+            self._fit(source, settings, watcher, (X_val, y_val))
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -199,7 +198,7 @@ class SGDRegressor(SGDParameters):
             return self
         basis = self._basis(table.n_features, settings.objective, settings.standardize)
         table = table.require_rows().expanded(basis)
-        start = self._start(X, table, basis) if hasattr(self, "coef_") else None
+        start = self._start(table, basis) if hasattr(self, "coef_") else None
         if fitted and self._settings_fingerprint == settings.fingerprint and start is not None:
             learner = self._learner.copy()
             if start is not self._model:
@@ -270,9 +269,9 @@ class SGDRegressor(SGDParameters):
     def _draw_key(self) -> int:
         return parameters.draw_key(parameters.as_generator(self.random_state))
 
-    def _start(self, X: Any, source: Table | Blocks, basis: Basis | None) -> Model:
+    def _start(self, source: Table | Blocks, basis: Basis | None) -> Model:
         """The model as it stands, which must suit these rows."""
-        self._check_columns(X, source.n_features, source.labels)
+        self._check_source(source)
         self._require_same_terms(basis, source.n_targets)
         return self._current()
 
@@ -294,7 +293,6 @@ class SGDRegressor(SGDParameters):
 
     def _fit(
         self,
-        X: Any,
         source: Table | Blocks,
         settings: Settings,
         watcher: Watcher,
@@ -308,9 +306,7 @@ class SGDRegressor(SGDParameters):
         elif self.early_stopping:
             source, held = hold_out(source, self.validation_fraction, key)
         source = source.expanded(basis)
-        start = (
-            self._start(X, source, basis) if self.warm_start and hasattr(self, "coef_") else None
-        )
+        start = self._start(source, basis) if self.warm_start and hasattr(self, "coef_") else None
         if any(part is not None for part in initial):
             powers = start.powers() if start else np.zeros((source.n_targets, source.width + 1))
             fill_start(powers, *initial)
@@ -337,7 +333,7 @@ class SGDRegressor(SGDParameters):
         with serial_blas(source.width):
             training.run(observe)
         if training.reason in ("max_iter", "stalled") and self.tol is not None:
-            warnings.warn(_shortfall(training), ConvergenceWarning, stacklevel=4)
+            warn(_shortfall(training), ConvergenceWarning)
         self._commit(self._fitted(source, training) | {"_seen": seen}, anew=True)
 
     @staticmethod

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from fastgd.data.cells import check_finite
+from fastgd.data.cells import blaming, check_finite
 from fastgd.data.chunked.blocks import Blocks
+from fastgd.data.labels import as_text, require_same_target_order
 from fastgd.data.memory.containers import as_values
 from fastgd.data.memory.order import permutations
 from fastgd.data.memory.table import Table
@@ -31,12 +32,11 @@ def read_validation(source: Table | Blocks, X_val: Any, y_val: Any, n_jobs: int 
     """The user's validation rows, which must be like those of the source."""
     if X_val is None or y_val is None:
         raise ValueError("X_val and y_val must be given together.")
-    try:
+    with blaming("In X_val and y_val"):
         held = Table.read(X_val, y_val, None, n_jobs).require_rows()
         held.check_values()
-    except ValueError as error:
-        raise ValueError(f"In X_val and y_val: {error}") from error
-    renamed = held.labels and source.labels and held.labels != source.labels
+    require_same_target_order(source.target_labels, held.target_labels)
+    renamed = held.labels and source.labels and as_text(held.labels) != as_text(source.labels)
     if renamed or (held.n_features, held.n_targets) != (source.n_features, source.n_targets):
         raise ValueError("X_val and y_val must have the columns of X and y, in their order.")
     return held

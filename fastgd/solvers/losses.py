@@ -24,6 +24,7 @@ class Loss(ABC):
     # What epsilon="auto" means, in robust standard deviations of the residuals.
     # A loss that has no epsilon leaves this None.
     automatic_epsilon: ClassVar[float | None] = None
+    uses_quantile: ClassVar[bool] = False
 
     @abstractmethod
     def shape(self, epsilon: float) -> LossShape:
@@ -92,6 +93,7 @@ class Quantile(Loss):
     """(1 - quantile) * r above zero, and -quantile * r below."""
 
     name = "quantile"
+    uses_quantile = True
 
     def shape(self, epsilon: float) -> LossShape:
         """The derivative jumps at zero."""

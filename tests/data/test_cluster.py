@@ -1,6 +1,7 @@
 import os
 from unittest import mock
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -70,10 +71,103 @@ def test_frames_with_unknown_sizes_and_empty_partitions(client, table):
         model.fit(lazy[list("abcde")], dd.from_pandas(frame, 8)["y"])
 
 
-def test_misaligned_arrays_are_refused(table):
-    for y in table[3].rechunk(500), table[3][1:], table[1][1:]:
-        with pytest.raises(ValueError, match="misaligned"):
+def test_arrays_of_other_lengths_are_refused(table):
+    for y in table[3][1:], table[1][1:]:
+        with pytest.raises(ValueError, match="X has 4000 rows, but y has 3999"):
             GDRegressor().fit(table[2], y)
+
+
+@pytest.fixture(params=["threads", "cluster"])
+def scheduler(request, client):
+    """The two shuffle by different means."""
+    threads = {"scheduler": "threads", "dataframe.shuffle.method": "disk"}
+    with dask.config.set(threads if request.param == "threads" else {}):
+        yield
+
+
+@pytest.fixture
+def plane(rng):
+    """Rows of y = 2 a + 3 b. A frame has its columns as attributes, and an array has ``chunks``."""
+    frame = pd.DataFrame(rng.standard_normal((20_000, 3)), columns=["a", "chunks", "unused"])
+    return frame.assign(y=2 * frame["a"] + 3 * frame["chunks"], w=rng.random(20_000))
+
+
+def assert_finds_the_plane(X, y, weights=None):
+    model = GDRegressor().fit(X, y, weights)
+    assert_allclose(model.coef_, [2, 3])
+    assert model.score(X, y, weights) == pytest.approx(1)
+
+
+def merged(plane):
+    whole = plane.reset_index(names="id")
+    left, right = (
+        dd.from_pandas(whole[names].sample(frac=1, random_state=seed), 6, sort=False)
+        for seed, names in enumerate([["id", "a", "unused"], ["id", "chunks", "y", "w"]])
+    )
+    return left.merge(right, on="id")
+
+
+SELECTIONS = {
+    "plain": lambda f: (f[["a", "chunks"]], f["y"], f["w"]),
+    "computed": lambda f: (f[["a", "chunks"]].fillna(0) * 2, f["y"] * 2 + 1),
+    "filtered": lambda f: (f[f["w"] > 0.5][["a", "chunks"]], f["y"][f["w"] > 0.5]),
+    "shuffled": lambda f: (f.shuffle("w")[["a", "chunks"]], f.shuffle("w")["y"]),
+}
+
+
+@pytest.mark.parametrize("select", SELECTIONS)
+def test_columns_of_a_merge_travel_together(scheduler, plane, select):
+    assert_finds_the_plane(*SELECTIONS[select](merged(plane)))
+
+
+def test_rows_that_were_shuffled_apart_are_refused(scheduler, plane):
+    X, y, _ = SELECTIONS["plain"](merged(plane))
+    for parts in (X.values, y.values), (X.persist(), y), (X, plane["y"].to_numpy()):
+        with pytest.raises(ValueError, match="same merge or shuffle"):
+            GDRegressor().fit(*parts)
+
+
+def test_frames_from_parquet(scheduler, plane, tmp_path):
+    dd.from_pandas(plane, 8).to_parquet(tmp_path)
+    X, y, weights = SELECTIONS["plain"](dd.read_parquet(tmp_path))
+    assert_finds_the_plane(X, y, weights)
+    assert_finds_the_plane(X, y.persist())
+    assert_finds_the_plane(X, y.repartition(npartitions=3))
+    assert_finds_the_plane(X.values, y)
+    assert_finds_the_plane(X, y.values, plane["w"].to_numpy())
+    assert_allclose(GDRegressor().fit(X, y).predict(X).compute(), plane["y"])
+
+
+def test_unlike_blocks_are_cut_anew(scheduler, plane):
+    X, y, weights = SELECTIONS["plain"](plane)
+    arrays = [da.from_array(part.to_numpy(), size) for part, size in [(X, 3000), (y, 7000)]]
+    assert_finds_the_plane(*arrays, da.from_array(weights.to_numpy(), 900))
+    assert_finds_the_plane(dd.from_pandas(X, 3), dd.from_pandas(y, 5))
+    assert_finds_the_plane(dd.from_pandas(X, 3).values, dd.from_pandas(y, 5).values)
+
+
+def test_a_task_that_x_and_y_share_runs_once(scheduler):
+    def draw():
+        X = np.random.default_rng().standard_normal((100, 2))
+        return np.c_[X, X @ [2, 3]]
+
+    rows = da.concatenate([da.from_delayed(dask.delayed(draw)(), (100, 3), float) for _ in "abc"])
+    assert_finds_the_plane(rows[:, :2], rows[:, 2])
+
+
+def test_a_partition_with_other_columns_than_declared_is_refused(plane):
+    frame = dd.from_pandas(plane, 3)
+    X = frame[["a", "chunks"]]
+    X = X.map_partitions(lambda part: part.iloc[:, ::-1], meta=X._meta, enforce_metadata=False)
+    with pytest.raises(ValueError, match=r"Block \d .* declares \['a', 'chunks'\]"):
+        GDRegressor().fit(X, frame["y"])
+
+
+@pytest.mark.parametrize("estimator", [GDRegressor, SGDRegressor])
+def test_a_bad_cell_is_named_with_its_block(plane, estimator):
+    plane.loc[10_007, "a"] = np.nan
+    with pytest.raises(ValueError, match=r"Block 2 .* column 'a', row 7 is NaN"):
+        estimator().fit(*SELECTIONS["plain"](dd.from_pandas(plane, 4))[:2])
 
 
 def test_stochastic_descent_streams_the_blocks(client, table):

@@ -1,5 +1,6 @@
 """Every kind of input, through every interface that takes it."""
 
+import datetime
 import pickle
 import tracemalloc
 from functools import partial
@@ -185,6 +186,18 @@ BAD_X = {
         lambda X: np.ma.masked_invalid(with_cell(X, np.nan)),
         "X, column 1, row 7 is masked",
     ),
+    "masked rows": (
+        lambda X: list(np.ma.masked_equal(with_cell(X, -9999.0), -9999)),
+        "X, column 1, row 7 is masked",
+    ),
+    "date cell": (lambda X: with_cell(X, np.datetime64("2020-01-01")), "column 1, row 7 holds"),
+    "date in a list": (
+        lambda X: with_cell(X, np.datetime64("2020-01-01")).tolist(),
+        "column 1, row 7 holds",
+    ),
+    "duration cell": (lambda X: with_cell(X, np.timedelta64(3, "D")), "column 1, row 7 holds"),
+    "time cell": (lambda X: frame(with_cell(X, datetime.time(3))), "'c1', row 7 holds"),
+    "complex cell": (lambda X: with_cell(X, np.complex64(1j)), "column 1, row 7 holds"),
     "None": (lambda X: with_cell(X, None), "X, column 1, row 7 is NaN"),
     "null": (
         lambda X: pl.from_pandas(frame(with_cell(X, np.nan))),
@@ -261,17 +274,91 @@ def test_a_refused_call_leaves_the_model_as_it_was(base, model, method):
     assert pickle.dumps(model) == before
 
 
+def test_masked_targets_in_a_list_are_refused(base):
+    with pytest.raises(ValueError, match="y, row 0 is masked"):
+        GDRegressor().fit(base[0], list(np.ma.masked_equal(base[1], base[1][0])))
+
+
+def dummies_and_prices(rng, m=6000):
+    table = pd.DataFrame({"price": rng.random(m), "shop": rng.integers(0, 500, m).astype(str)})
+    return pd.get_dummies(table, sparse=True), rng.standard_normal(m)
+
+
+def test_a_frame_of_sparse_columns_stays_sparse(rng):
+    X, y = dummies_and_prices(rng)
+    X["ones"] = pd.arrays.SparseArray(1.0 + (np.arange(len(X)) < 90), fill_value=1.0)
+    dense = X.astype(pd.SparseDtype(float, 0)).sparse.to_dense()
+    for model in GDRegressor(alpha=0.01), SGDRegressor(max_iter=2, tol=None, random_state=0):
+        expected = model.fit(dense, y).predict(dense)
+        assert_allclose(model.fit(X, y).predict(X), expected, atol=1e-4)
+    assert list(model.feature_names_in_) == list(X)
+    tracemalloc.start()
+    model.predict(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.size  # which is what the dummies would take as dense booleans
+
+
+def test_gaps_in_a_frame_of_sparse_columns_are_named(rng):
+    X, y = dummies_and_prices(rng)
+    X["gappy"] = pd.arrays.SparseArray(np.r_[1.0, np.full(len(X) - 1, np.nan)])
+    with pytest.raises(ValueError, match="column 'gappy', row 1 is NaN"):
+        GDRegressor().fit(X, y)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("library", ["jax", "torch"])
+def test_arrays_of_other_libraries_on_the_cpu(rng, library, dtype):
+    X, y = counts(rng, 300, 4)
+    if library == "jax":
+        given = pytest.importorskip("jax.numpy").asarray(X, dtype)
+    else:
+        torch = pytest.importorskip("torch")
+        given = torch.tensor(X, dtype=getattr(torch, dtype), requires_grad=True)
+    assert_allclose(GDRegressor().fit(given, y).predict(given), GDRegressor().fit(X, y).predict(X))
+
+
+def labelled(labels):
+    return lambda X, order: pd.DataFrame(X[:, order], columns=[labels[j] for j in order])
+
+
+NAMES = ["a", "b", "c"]
+LABELLED = {
+    "text": labelled(NAMES),
+    "NumPy text": labelled(np.array(NAMES)),
+    "integers": labelled([0, 1, 2]),
+    "mixed": labelled(["age", 0, 1.5]),
+    "dates": labelled(pd.date_range("2020", periods=3)),
+    "tuples": labelled([("a", 1), ("a", 2), ("b", 1)]),
+    "polars": lambda X, order: pl.from_pandas(labelled(NAMES)(X, order)),
+    "arrow": lambda X, order: pa.table(labelled(NAMES)(X, order)),
+    "record batch": lambda X, order: pa.RecordBatch.from_pandas(labelled(NAMES)(X, order)),
+}
+
+
 @pytest.mark.parametrize("estimator", [GDRegressor, SGDRegressor])
-def test_columns_must_be_those_of_the_fit(base, estimator):
-    X, y = frame(base[0]), base[1]
-    model = estimator().fit(X, y)
-    for other, message in (
-        (X[["c1", "c0", "c2"]], "same order"),
-        (X.rename(columns={"c1": "z"}), "- z"),
-    ):
+@pytest.mark.parametrize("kind", LABELLED)
+def test_columns_must_be_those_of_the_fit(base, estimator, kind):
+    (X, y), label = base, LABELLED[kind]
+    model = pickle.loads(pickle.dumps(estimator().fit(label(X, [0, 1, 2]), y)))
+    assert model.partial_fit(label(X, [0, 1, 2]), y).score(label(X, [0, 1, 2]), y) > 0.99
+    for other, message in (label(X, [1, 0, 2]), "same order"), (frame(X), "- c1"):
         for call in model.predict, partial(model.partial_fit, y=y), partial(model.score, y=y):
             with pytest.raises(ValueError, match=message):
                 call(other)
+    with pytest.raises(ValueError, match="columns changed"):
+        model.fit_stream([(label(X, [0, 1, 2]), y), (label(X, [1, 0, 2]), y)])
+    assert model.fit(X, y).score(LABELLED["integers"](X, [0, 1, 2]), y) > 0.99
+
+
+@pytest.mark.parametrize("estimator", [GDRegressor, SGDRegressor])
+def test_targets_must_keep_their_order(base, estimator):
+    X, Y = base[0], pd.DataFrame({"up": base[1], "down": -base[1]})
+    model, swapped = estimator().fit(X, Y), Y[["down", "up"]]
+    assert model.score(X, Y.add_prefix("true_")) > 0.99
+    for call in model.score, model.partial_fit, lambda *chunk: model.fit_stream([(X, Y), chunk]):
+        with pytest.raises(ValueError, match="'down' was column 1 of y"):
+            call(X, swapped)
 
 
 @pytest.mark.parametrize("estimator", [GDRegressor, SGDRegressor])

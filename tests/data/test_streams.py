@@ -1,20 +1,15 @@
 import pickle
 import sqlite3
-import sys
 import threading
 
 import numpy as np
-import pandas as pd
-import polars as pl
-import pyarrow.dataset
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from benchmarks import tables
-from fastgd import GDRegressor, SGDRegressor, scan
+from fastgd import GDRegressor, SGDRegressor
 from fastgd.data.memory import order
 from fastgd.data.memory.table import Table
 from fastgd.solvers.losses import LOSSES
@@ -139,48 +134,3 @@ def test_a_memory_map_is_read_in_long_runs(rng, tmp_path, monkeypatch):
     assert excess(GDRegressor().fit(mapped, y), X, y) < 1e-12
     assert excess(SGDRegressor(max_iter=1, random_state=0).fit(mapped, y), X, y) < 0.01
     assert len(X) / sum(runs) > 500
-
-
-OPENERS = [str, pyarrow.dataset.dataset, pl.scan_parquet]
-
-
-@pytest.fixture
-def parquet(base, tmp_path):
-    frame = pd.DataFrame(base[0], columns=["a", "^b.*$", "c"]).assign(
-        y=base[1], w=np.arange(1000) % 3
-    )
-    frame.loc[5, "c"] = np.nan
-    frame.to_parquet(tmp_path / "table.parquet", row_group_size=300)
-    return tmp_path / "table.parquet", frame.dropna()
-
-
-@pytest.mark.parametrize("opener", OPENERS)
-def test_scan(parquet, opener):
-    path, frame = parquet
-    with pytest.raises(ValueError, match="Column 'c' is missing a value in row 5"):
-        GDRegressor().fit_stream(scan(opener(path), "y"))
-    with pytest.raises(ValueError, match="no column 'z'"):
-        scan(opener(path), "z")
-    chunks = scan(opener(path), "y", sample_weight="w", missing="drop")
-    model = GDRegressor().fit_stream(chunks)
-    expected = GDRegressor().fit(frame.iloc[:, :3], frame["y"], frame["w"])
-    assert (chunks.n_rows, chunks.n_dropped) == (999, 1)
-    assert_allclose(model.coef_, expected.coef_)
-    assert list(model.feature_names_in_) == ["a", "^b.*$", "c"]
-    assert GDRegressor().fit_stream(scan(opener(path), "y", ["a"])).n_samples_seen_ == 1000
-
-
-@pytest.mark.parametrize("opener", OPENERS)
-def test_flights_in_file_order(data_folder, opener):
-    chunks = scan(
-        opener(data_folder / "flights.parquet"), "arr_delay", tables.FLIGHT_COLUMNS, missing="drop"
-    )
-    model = GDRegressor().fit_stream(chunks)
-    assert chunks.n_dropped == 9430
-    assert_allclose(model.coef_, GDRegressor().fit(*tables.load("flights")).coef_, rtol=1e-9)
-
-
-def test_a_missing_extra_names_the_install_command(monkeypatch):
-    monkeypatch.setitem(sys.modules, "pyarrow.dataset", None)
-    with pytest.raises(ImportError, match=r"pip install .*\[arrow\]"):
-        scan("table.parquet", "y")

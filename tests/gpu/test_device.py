@@ -79,6 +79,20 @@ def test_batch_descent(card, rng, dtype, order, max_iter):
     assert_allclose(found.theta, expected.theta, atol=1e-9)
 
 
+@pytest.mark.parametrize("options", [{}, {"loss": "huber", "degree": 2}], ids=str)
+def test_data_on_a_second_card_is_read_there(card, base, options):
+    if card.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two GPUs")
+    weights = 1.0 + np.arange(1000) % 3
+    with card.cuda.Device(1):
+        X = card.asarray(base[0])
+    model = GDRegressor(**options).fit(X, card.asarray(base[1]), weights)
+    fitted = model.predict(X)
+    assert fitted.device.id == 1
+    expected = GDRegressor(**options).fit(*base, weights).predict(base[0])
+    assert_allclose(fitted.get(), expected, atol=1e-4)
+
+
 def test_torch_tensors_stay_torch_tensors(card, base):
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():

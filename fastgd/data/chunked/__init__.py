@@ -1,1 +1,1 @@
-"""Data that comes as many tables: streams, Parquet and Dask."""
+"""Data that comes as many tables: streams and Dask."""

@@ -42,6 +42,7 @@ class Blocks(ABC):
     n_targets: int
     flat: bool
     labels: list[Any] | None
+    target_labels: list[Any] | None
     density: float = 1.0
     repeatable: bool = True
     resident = None
@@ -56,8 +57,11 @@ class Blocks(ABC):
         """Add up a function's values over the tables that have rows, in a fixed order."""
 
     @abstractmethod
-    def for_each(self, function: Callable[[Table], None]) -> None:
-        """Call a function on each table that has rows, in turn and in this thread."""
+    def for_each(self, function: Callable[[Table], None], shuffle_key: int | None = None) -> None:
+        """Call a function on each table that has rows, in turn and in this thread.
+
+        Given a key, a source that can be read in any order mixes the rows of its tables.
+        """
 
     @property
     def width(self) -> int:

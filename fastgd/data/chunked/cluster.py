@@ -2,74 +2,63 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 
+from fastgd.data.cells import blaming
 from fastgd.data.chunked.blocks import Blocks
+from fastgd.data.chunked.dask_rows import (
+    DaskRows,
+    block_lengths,
+    is_dask,
+    is_frame,
+    labels_of,
+    new_name,
+    with_whole_rows,
+)
+from fastgd.data.chunked.mixing import interleaved, stratified_groups
+from fastgd.data.labels import as_text
 from fastgd.data.memory.containers import as_values
 from fastgd.data.memory.features import NO_ROWS
 from fastgd.data.memory.table import Table
 from fastgd.extras import require
 
 T = TypeVar("T")
-_FAN_IN = 8
+_FAN_IN = 8  # sums that one task adds
 
 
-def is_dask(X: Any) -> bool:
-    """Whether this is a Dask array, frame or series."""
-    return type(X).__module__.startswith(("dask.", "dask_expr"))
+def _as_they_are(block: int, parts: dict[str, Any]) -> dict[str, Any]:
+    return parts
 
 
-def _by_rows(array: Any) -> Any:
-    return array.rechunk({1: -1}) if array.ndim == 2 and len(array.chunks[1]) > 1 else array
+def _read(parts: dict[str, Any], labels: list[Any] | None, n_jobs: int | None) -> Table:
+    """A block as a table. Dask does not check that its parts and its columns are as declared."""
+    X = parts["X"]
+    for name, other in parts.items():
+        is_indexed = hasattr(X, "iloc") and hasattr(other, "iloc")
+        if other.shape[0] != X.shape[0] or (is_indexed and not X.index.equals(other.index)):
+            raise ValueError(
+                f"{name} is misaligned with X: their blocks hold different rows. Take both from "
+                "one frame, or call compute_chunk_sizes() on arrays."
+            )
+    table = Table.read(X, parts["y"], parts.get("sample_weight"), n_jobs)
+    if labels is not None and as_text(table.labels) != as_text(labels):
+        raise ValueError(f"X has the columns {table.labels}, but the frame declares {labels}.")
+    return table
 
 
-def _blocks(collection: Any) -> list[Any]:
-    if hasattr(collection, "chunks"):
-        return list(_by_rows(collection).to_delayed().ravel())
-    return list(collection.to_delayed())
+def _naming(block: int) -> Any:
+    return blaming(f"Block {block} of the Dask collection")
 
 
-def _sizes(collection: Any) -> tuple[int, ...] | None:
-    """The rows in each block, if they are known."""
-    known = hasattr(collection, "chunks") and not np.isnan(collection.chunks[0]).any()
-    return tuple(collection.chunks[0]) if known else None
-
-
-def _matching(X: Any, count: int, other: Any, name: str) -> list[Any]:
-    """The blocks of y or of the weights that go with those of X."""
-    sizes = _sizes(X)
-    if other is None:
-        return [None] * count
-    if not is_dask(other):
-        values = as_values(other, name)
-        if sizes is None or (sum(sizes),) != values.shape[:1]:
-            raise ValueError(f"{name} is misaligned with X. Pass it as a Dask collection like X.")
-        return np.split(values, np.cumsum(sizes)[:-1])
-    blocks = _blocks(other)
-    if len(blocks) != count or (sizes and _sizes(other) not in (None, sizes)):
-        raise ValueError(
-            f"{name} is misaligned with X: their blocks hold different rows. Take both from one "
-            f"frame, or use {name}.rechunk({{0: X.chunks[0]}})."
-        )
-    return blocks
-
-
-def _read(X: Any, y: Any, weights: Any, n_jobs: int | None) -> Table:
-    for name, other in ("y", y), ("sample_weight", weights):
-        indexed = hasattr(X, "iloc") and hasattr(other, "iloc")
-        if other is not None and (
-            other.shape[0] != X.shape[0] or (indexed and not X.index.equals(other.index))
-        ):
-            raise ValueError(f"{name} is misaligned with X: a pair of blocks hold different rows.")
-    return Table.read(X, y, weights, n_jobs)
-
-
-def _apply(function: Callable[[Table], T], X: Any, y: Any, weights: Any) -> T | None:
-    table = _read(X, y, weights, 1)  # Dask already runs a task on each core
-    return function(table) if table.n_rows else None
+def _summarize(
+    function: Callable[[Table], T], labels: list[Any] | None, block: int, parts: dict[str, Any]
+) -> T | None:
+    with _naming(block):
+        table = _read(parts, labels, 1)  # Dask already runs a task on each core
+        return function(table) if table.n_rows else None
 
 
 def _add(*values: Any) -> Any:
@@ -78,44 +67,77 @@ def _add(*values: Any) -> Any:
 
 
 class Cluster(Blocks):
-    """X, y and weights as Dask collections with matching blocks of rows."""
+    """X as a Dask collection, with targets and weights for the same rows."""
 
     def __init__(self, X: Any, y: Any, weights: Any, n_jobs: int | None) -> None:
-        self.dask, self.n_jobs = require("dask", "dask"), n_jobs
         if y is None:
             raise ValueError("Fitting requires y to be passed, but the target y is None.")
         if X.ndim != 2:
             raise ValueError("X must be 2-D. Reshape your data to a column for each feature.")
-        self.labels = list(X.columns) if hasattr(X, "columns") else None
-        self.n_features = len(self.labels) if self.labels else int(X.shape[1])
-        self.flat = np.ndim(y) == 1 if not is_dask(y) else y.ndim == 1
-        self.n_targets = 1 if self.flat else int(np.shape(y)[1] if not is_dask(y) else y.shape[1])
-        blocks = _blocks(X)
-        others = (
-            _matching(X, len(blocks), *pair) for pair in ((y, "y"), (weights, "sample_weight"))
-        )
-        self.blocks = list(zip(blocks, *others, strict=True))
+        self.n_jobs = n_jobs
+        self.labels = labels_of(X)
+        self.n_features = int(X.shape[1])
+        others = {"y": y} if weights is None else {"y": y, "sample_weight": weights}
+        for name, part in others.items():
+            others[name] = part if is_dask(part) else as_values(part, name)
+            if others[name].ndim == 0:
+                raise ValueError(f"{name} must have a value for each row of X; got {part!r}.")
+        self.flat = others["y"].ndim == 1
+        self.n_targets = 1 if self.flat else int(others["y"].shape[1])
+        self.target_labels = None if self.flat else labels_of(y)
+        self._rows = DaskRows(X, others)
 
     def total(self, function: Callable[[Table], T]) -> T:
         """Add up a function's values over the blocks, in a tree of tasks on the workers."""
-        delayed = self.dask.delayed
-        shared = delayed(function, traverse=False)
-        values = [delayed(_apply)(shared, *block) for block in self.blocks]
-        while len(values) > 1:
-            values = [
-                delayed(_add)(*values[k : k + _FAN_IN]) for k in range(0, len(values), _FAN_IN)
-            ]
-        total: T | None = values[0].compute()
+        rows, spec = self._rows, require("dask.task_spec", "dask")
+        summarize = functools.partial(_summarize, function, self.labels)
+        tasks = rows.tasks(summarize, range(rows.n_blocks))
+        level = list(tasks)
+        while len(level) > 1:
+            name, terms = new_name(), [spec.TaskRef(key) for key in level]
+            level = []
+            for first in range(0, len(terms), _FAN_IN):
+                level.append((name, first))
+                tasks[name, first] = spec.Task((name, first), _add, *terms[first : first + _FAN_IN])
+        total: T | None = rows.compute(tasks, level)[0]
         if total is None:
             raise ValueError(NO_ROWS)
         return total
 
-    def for_each(self, function: Callable[[Table], None]) -> None:
-        """Call a function on each block that has rows, fetching one at a time."""
-        for block in self.blocks:
-            X, y, weights = self.dask.compute(*block)
-            if (table := _read(X, y, weights, self.n_jobs)).n_rows:
-                function(table)
+    def _fetch(self, blocks: list[int]) -> Iterator[tuple[int, Table]]:
+        """Those of these blocks that have rows, brought to this process together."""
+        tasks = self._rows.tasks(_as_they_are, blocks)
+        for block, parts in zip(blocks, self._rows.compute(tasks, list(tasks)), strict=True):
+            with _naming(block):
+                table = _read(parts, self.labels, self.n_jobs)
+            if table.n_rows:
+                yield block, table
+
+    def for_each(self, function: Callable[[Table], None], shuffle_key: int | None = None) -> None:
+        """Call a function on each block that has rows, or with a key on mixtures of blocks."""
+        if shuffle_key is None:
+            for block in range(self._rows.n_blocks):
+                for _, table in self._fetch([block]):
+                    with _naming(block):
+                        function(table)
+            return
+        rng = np.random.default_rng(shuffle_key)
+        for group in stratified_groups(self._rows.n_blocks, rng):
+            self._for_each_mixture(function, dict(self._fetch(group)), rng)
+
+    @staticmethod
+    def _for_each_mixture(
+        function: Callable[[Table], None], tables: dict[int, Table], rng: np.random.Generator
+    ) -> None:
+        try:
+            for mixture in interleaved(list(tables.values()), rng):
+                function(mixture)
+        except ValueError:
+            # A mixture has neither the names of the columns nor the numbers of the rows.
+            for block, table in tables.items():
+                with _naming(block):
+                    table.check_values()
+            raise
 
 
 def _map(function: Callable[[Any], Any], block: Any, columns: tuple[int, ...]) -> Any:
@@ -125,8 +147,9 @@ def _map(function: Callable[[Any], Any], block: Any, columns: tuple[int, ...]) -
 def map_rows(function: Callable[[Any], Any], X: Any, columns: tuple[int, ...]) -> Any:
     """A lazy array of a function's values on each block, each with the shape (rows, *columns)."""
     dask, arrays = require("dask", "dask"), require("dask.array", "dask")
-    blocks, shared = _blocks(X), dask.delayed(function, traverse=False)
-    sizes = _sizes(X) or [np.nan] * len(blocks)
+    blocks = X.to_delayed() if is_frame(X) else with_whole_rows(X).to_delayed().ravel()
+    shared = dask.delayed(function, traverse=False)
+    sizes = block_lengths(X) or [np.nan] * len(blocks)
     parts = [
         arrays.from_delayed(
             dask.delayed(_map)(shared, block, columns), (size, *columns), np.float64

@@ -4,17 +4,20 @@ The user's iterator is only ever advanced on the calling thread, since database 
 like insist on that. It is the arithmetic that moves to another thread, so that the two overlap.
 """
 
-import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
+from fastgd.data.cells import blaming
 from fastgd.data.chunked.blocks import Blocks
+from fastgd.data.labels import as_text, require_same_target_order
 from fastgd.data.memory.table import Table
+from fastgd.kernels.machine.blas import serial_blas
 from fastgd.kernels.machine.threads import count_threads
 
 T = TypeVar("T")
@@ -29,13 +32,8 @@ def is_one_shot(chunks: Any) -> bool:
     return isinstance(chunks, Iterator) and not callable(chunks)
 
 
-@contextlib.contextmanager
-def _blaming(index: int) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        error.args = (f"Chunk {index} of the stream: {error}",)
-        raise
+def _blaming(index: int) -> AbstractContextManager[None]:
+    return blaming(f"Chunk {index} of the stream")
 
 
 def _buffers(table: Table) -> list[Any]:
@@ -67,6 +65,7 @@ class Stream(Blocks):
         self.chunks, self.n_jobs, self.report = chunks, n_jobs, report
         self.repeatable, self.reading = not is_one_shot(chunks), _Reading()
         self._layout: Any = None
+        self.target_labels = None
         tables = self._read()
         index, first = next(tables)
         self.reading.opened = itertools.chain(iter([(index, first)]), tables)
@@ -97,19 +96,21 @@ class Stream(Blocks):
         self.reading.n_rows = n_rows
 
     def _require_same_columns(self, table: Table) -> None:
-        layout = table.features.matrix.labels or table.width, table.n_targets
+        layout = as_text(table.labels) or table.width, table.n_targets
         self._layout = self._layout or layout
         if layout != self._layout:
             raise ValueError(
                 f"the columns changed. X and y had {self._layout}, and now have {layout}."
             )
+        self.target_labels = self.target_labels or table.target_labels
+        require_same_target_order(self.target_labels, table.target_labels)
 
     def _pass(self) -> Iterator[tuple[int, Table]]:
         opened, self.reading.opened = self.reading.opened, None
         return opened or self._read()
 
-    def for_each(self, function: Callable[[Table], None]) -> None:
-        """Call a function on each chunk that has rows."""
+    def for_each(self, function: Callable[[Table], None], shuffle_key: int | None = None) -> None:
+        """Call a function on each chunk that has rows, in the only order that a stream has."""
         for index, table in self._pass():
             with _blaming(index):
                 function(table)
@@ -120,7 +121,8 @@ class Stream(Blocks):
 
         def work(index: int, table: Table) -> None:
             nonlocal total
-            with _blaming(index):
+            # The limit of the calling thread may not hold in the worker.
+            with _blaming(index), serial_blas(self.width, matrices=False):
                 value = function(table)
             total = value if total is None else total + value
 

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from fastgd.data.cells import LARGEST, describe, place, precision_of
+from fastgd.data.cells import LARGEST, describe, is_tensor, place, precision_of
 from fastgd.data.gpu.launch import MOST_PRODUCT_COLUMNS, Gradient, get_cupy, sum_products
 from fastgd.data.memory.containers import as_values, check_shape, check_targets
 from fastgd.data.memory.features import NO_ROWS
@@ -26,19 +26,36 @@ _BLOCK_VALUES = 2**26  # of the float64 copies that matrix products are given
 
 def is_on_device(X: Any) -> bool:
     """Whether this is an array in a GPU's memory."""
-    if hasattr(type(X), "is_cuda"):  # PyTorch's tensors have the interface on the CPU too
+    if is_tensor(X):
         return bool(X.is_cuda)
-    return hasattr(type(X), "__cuda_array_interface__")
+    # JAX's arrays have the interface in their class, but on the CPU it raises AttributeError.
+    return hasattr(type(X), "__cuda_array_interface__") and hasattr(X, "__cuda_array_interface__")
 
 
-def _as_cupy(values: Any, name: str) -> Any:
-    cupy = get_cupy()
-    if not is_on_device(values):
-        return cupy.asarray(as_values(values, name).astype(np.float64))
-    array = cupy.from_dlpack(values.detach()) if hasattr(values, "detach") else cupy.asarray(values)
+def _card_of(values: Any) -> int:
+    """The number of the card that holds another library's array."""
+    if hasattr(values, "__dlpack_device__"):
+        return int(values.__dlpack_device__()[1])
+    address = values.__cuda_array_interface__["data"][0]
+    return int(get_cupy().cuda.runtime.pointerGetAttributes(address).device)
+
+
+def _in_place(values: Any, name: str) -> Any:
+    """A GPU's array as CuPy's, on the card where it lies. CuPy would copy it to the current one."""
+    cupy, array = get_cupy(), values
+    if not isinstance(values, cupy.ndarray):
+        with cupy.cuda.Device(_card_of(values)):
+            array = cupy.from_dlpack(values.detach()) if is_tensor(values) else cupy.asarray(values)
     if array.dtype.kind not in "fiub":
         raise ValueError(f"{name} holds {array.dtype} values, which are not real numbers.")
     return array
+
+
+def _on_current_card(values: Any, name: str) -> Any:
+    """Targets or weights, copied from the host or from another card if that is where they are."""
+    if is_on_device(values):
+        return get_cupy().asarray(_in_place(values, name))
+    return get_cupy().asarray(as_values(values, name).astype(np.float64))
 
 
 def _check_cells(values: Any, name: str, first_row: int = 0, low: float = -LARGEST) -> None:
@@ -59,22 +76,26 @@ class DeviceTable:
     weights: Any  # empty for none
     flat: bool = True
     basis: Basis | None = None
-    labels = None
+    labels = target_labels = None
     repeatable = True
     in_memory = None
 
     @classmethod
     def read(cls, X: Any, y: Any, weights: Any = None, *, allow_flat: bool = False) -> Self:
         """Check the shapes of the user's arguments. y and the weights may be on the host."""
-        X = _as_cupy(X, "X")
+        X = _in_place(X, "X")
         X = X[:, None] if allow_flat and X.ndim == 1 else X
         check_shape(X.shape, "X")
         with X.device:
-            y = y if y is None else _as_cupy(y, "y")
+            y = y if y is None else _on_current_card(y, "y")
             check_targets(y, len(X))
             if len(X) == 0:
                 raise ValueError(NO_ROWS)
-            given = get_cupy().empty(0) if weights is None else _as_cupy(weights, "sample_weight")
+            given = (
+                get_cupy().empty(0)
+                if weights is None
+                else _on_current_card(weights, "sample_weight")
+            )
             if weights is not None and given.shape != (len(X),):
                 raise ValueError(
                     f"sample_weight has the shape {given.shape}, but X has {len(X)} rows."
@@ -108,7 +129,8 @@ class DeviceTable:
     @lazy
     def weight(self) -> float:
         """The sum of the weights."""
-        return float(self.weights.sum() if self.weights.size else self.n_rows)
+        with self.X.device:
+            return float(self.weights.sum() if self.weights.size else self.n_rows)
 
     @property
     def is_narrow(self) -> bool:
@@ -126,7 +148,8 @@ class DeviceTable:
     @property
     def row_weights(self) -> Floats:
         """The weight of each row, or an empty array if all are 1."""
-        return get_cupy().asnumpy(self.weights)
+        with self.X.device:
+            return get_cupy().asnumpy(self.weights)
 
     @property
     def resident(self) -> Self:
@@ -199,9 +222,10 @@ class DeviceTable:
 
     def check_values(self) -> None:
         """Raise for the first unusable value in X or y."""
-        for rows in self._ranges():
-            _check_cells(self.X[rows], "X", rows.start)
-        _check_cells(self.y[:, 0] if self.flat else self.y, "y")
+        with self.X.device:
+            for rows in self._ranges():
+                _check_cells(self.X[rows], "X", rows.start)
+            _check_cells(self.y[:, 0] if self.flat else self.y, "y")
 
     @lazy
     def _whole(self) -> Gradient:
@@ -312,7 +336,7 @@ class DeviceTable:
 
 def predict(X: Any, basis: Basis | None, center: Floats, thetas: Floats) -> Any:
     """Predictions on the GPU, in the kind of array that X is, with a column for each theta."""
-    array, cupy = _as_cupy(X, "X"), get_cupy()
+    array, cupy = _in_place(X, "X"), get_cupy()
     check_shape(array.shape, "X")
     with array.device:
         fitted = cupy.empty((len(array), len(thetas)))
@@ -321,4 +345,4 @@ def predict(X: Any, basis: Basis | None, center: Floats, thetas: Floats) -> Any:
             fitted[rows] = table._fitted(rows, center, thetas)
         if not cupy.isfinite(fitted).all():
             table.check_values()
-    return sys.modules["torch"].from_dlpack(fitted) if hasattr(X, "detach") else fitted
+        return sys.modules["torch"].from_dlpack(fitted) if is_tensor(X) else fitted

@@ -164,6 +164,8 @@ def as_matrix(X: Any, n_jobs: int | None, *, name: str = "X", allow_flat: bool =
     frame = None if labels is None else X
     if labels is not None:
         if (block := frames.as_block(X)) is None:
+            if (stored := frames.as_sparse(X, name)) is not None:
+                return _from_sparse(stored, name, n_jobs)._replace(labels=labels, frame=frame)
             columns = frames.columns_of(X, name)
             arrays = [part for column in columns for part in column]
             return Matrix(_from_columns(columns), len(X), arrays, None, labels, frame)

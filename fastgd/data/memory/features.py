@@ -140,7 +140,8 @@ class Features:
                 values = layout.values[start : min(start + BLOCK_VALUES, int(layout.starts[-1]))]
                 for at in start + np.flatnonzero(~(np.abs(values) <= np.float64(LARGEST))):
                     row = int(np.searchsorted(layout.starts, at, side="right")) - 1
-                    cell = place("X", row, int(layout.columns[at]))
+                    labels = self.matrix.labels or range(layout.width)
+                    cell = place("X", row, labels[int(layout.columns[at])])
                     raise ValueError(f"{cell} {describe(layout.values[at])}")
         else:
             columns = Features(self.matrix, None, self.n_jobs)

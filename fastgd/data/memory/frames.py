@@ -9,9 +9,13 @@ from typing import Any
 import numpy as np
 
 from fastgd.data.cells import as_numbers
+from fastgd.data.labels import as_text
 from fastgd.kernels.machine.arrays import EPS, EPS32, Array, Floats
 
 _SHORT_ROWS, _SHORT_VALUES = 2048, 2**20  # within both, copying a column beats asking where it is
+# A frame becomes CSR if it stores under this share of its cells. Building that takes 36 bytes for
+# each stored value, and a dense column 8 for each cell.
+_SPARSE_SHARE = 0.25
 # The names that the three libraries give to floats of under 64 bits.
 _SINGLE = re.compile(r"[Ff]loat(16|32)|float(?!64)")
 
@@ -44,8 +48,8 @@ def labels_of(X: Any, name: str) -> list[Any] | None:
         )
     else:
         return None
-    if len(set(labels)) < len(labels):
-        twice = next(label for label, count in Counter(labels).items() if count > 1)
+    if len(set(names := as_text(labels))) < len(labels):
+        twice = next(label for label, count in Counter(names).items() if count > 1)
         raise ValueError(f"{name} has more than one column named {twice!r}.")
     return labels
 
@@ -67,15 +71,48 @@ def as_block(X: Any) -> Array | None:
         return X.to_numpy() if plain else None
     if not _is(X, "pandas", "DataFrame"):
         return None
-    if d == 1 and not isinstance(X.dtypes.iloc[0], np.dtype):  # a view that may hide its nulls
-        return None
+    if not all(isinstance(kind, np.dtype) for kind in X.dtypes.tolist()):
+        return None  # one array would hide the nulls of nullable columns, and fill sparse ones
     head = X if short else X.iloc[:1]
     block: Array = head.to_numpy()
     if block.dtype.kind not in "fiub":
         return None
     if np.may_share_memory(block, head.to_numpy()):
         return block if short else X.to_numpy()
-    return block if short and all(isinstance(kind, np.dtype) for kind in X.dtypes) else None
+    return block if short else None
+
+
+def _is_zero(fill_value: Any) -> bool:
+    return fill_value is not sys.modules["pandas"].NA and bool(fill_value == 0)
+
+
+def as_sparse(X: Any, name: str) -> Any:
+    """A pandas frame that is mostly sparse columns, as a SciPy matrix. Otherwise None."""
+    if not _is(X, "pandas", "DataFrame"):
+        return None
+    sparse_type = sys.modules["pandas"].SparseDtype
+    omits_zeros = [
+        isinstance(kind, sparse_type) and kind.subtype.kind in "fiub" and _is_zero(kind.fill_value)
+        for kind in X.dtypes
+    ]
+    if not any(omits_zeros):
+        return None
+    from scipy import sparse
+
+    columns = list(zip(X.items(), omits_zeros, strict=True))
+    counts = [column.array.npoints if omits else len(X) for (_, column), omits in columns]
+    if sum(counts) >= _SPARSE_SHARE * X.size:
+        return None
+    rows, values = [], []
+    for (label, column), omits in columns:
+        if omits:
+            rows.append(column.array.sp_index.indices)
+            values.append(column.array.sp_values)
+        else:
+            rows.append(np.arange(len(X), dtype=np.int32))
+            values.extend(_checked(_pandas_parts(column), column, name, label))
+    stored = np.concatenate(values, dtype=np.float64), np.concatenate(rows), np.cumsum([0, *counts])
+    return sparse.csc_array(stored, X.shape).tocsr()
 
 
 def columns_of(X: Any, name: str) -> list[list[Array]]:

@@ -16,6 +16,7 @@ from fastgd.data.memory.containers import (
     is_sparse,
 )
 from fastgd.data.memory.features import NO_ROWS, Features
+from fastgd.data.memory.frames import labels_of
 from fastgd.data.polynomial import Basis
 from fastgd.kernels.layouts import IN_ORDER, Data, Rows
 from fastgd.kernels.machine.arrays import Array, Floats, Indices
@@ -31,6 +32,7 @@ class Selection:
     weights: Floats
     flat: bool = True  # whether the user's y was 1-D
     rows: Indices = field(default_factory=lambda: IN_ORDER)
+    target_labels: list[Any] | None = None  # if the user's y was a table
 
     @classmethod
     def read(
@@ -44,13 +46,16 @@ class Selection:
     ) -> Self:
         """Check the shapes and types of the user's arguments. There may be no rows."""
         matrix = as_matrix(X, n_jobs, allow_flat=allow_flat)
+        target_labels = labels_of(y, "y")
         y = y if y is None else as_values(y, "y")
         check_targets(y, matrix.n_rows)
         targets = y[:, None] if y.ndim == 1 else y
         if as_targets(targets) is None:
             targets = np.require(targets, np.float64, ["C", "A"])
         weights = as_weights(weights, len(y))
-        table = cls(Features(matrix, None, n_jobs), targets, weights, y.ndim == 1)
+        table = cls(
+            Features(matrix, None, n_jobs), targets, weights, y.ndim == 1, IN_ORDER, target_labels
+        )
         if weights.size and not (table._least_weight >= 0 and table.weight < LARGEST):
             for row in np.flatnonzero(~((weights >= 0) & (weights < LARGEST)))[:1].tolist():
                 cell = place("sample_weight", row)
@@ -139,7 +144,7 @@ class Selection:
 
     def subset(self, rows: Indices) -> Self:
         """Only these rows, of which there must be some. Nothing is copied."""
-        return type(self)(self.features, self.y, self.weights, self.flat, rows)
+        return type(self)(self.features, self.y, self.weights, self.flat, rows, self.target_labels)
 
     def for_target(self, target: int) -> Self:
         """The same rows with only one of the targets."""
@@ -215,8 +220,11 @@ class Selection:
         else:
             terms = np.concatenate(parts)
         y = np.concatenate([copy.y for copy in copies])
-        weights = [copy.weights if copy.weights.size else np.ones(len(copy.y)) for copy in copies]
-        return cls.read(terms, y, np.concatenate(weights), copies[0].features.n_jobs)
+        weights = None
+        if any(copy.weights.size for copy in copies):
+            each = [copy.weights if copy.weights.size else np.ones(len(copy.y)) for copy in copies]
+            weights = np.concatenate(each)
+        return cls.read(terms, y, weights, copies[0].features.n_jobs)
 
     def with_terms(self, terms: Any, rows: Indices | slice) -> Self:
         """A table of the given terms, with the targets and weights of these rows."""

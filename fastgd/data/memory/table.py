@@ -65,7 +65,7 @@ class Table(Selection):
         other.sparse_rows = self.sparse_rows  # the shifts take a pass to find
         return other
 
-    def for_each(self, function: Callable[["Table"], None]) -> None:
+    def for_each(self, function: Callable[["Table"], None], shuffle_key: int | None = None) -> None:
         """Call a function on this table, as the only chunk of a stream."""
         function(self)
 

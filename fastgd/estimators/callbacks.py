@@ -1,4 +1,8 @@
-"""Passes a fit's progress to the progress bar and to scikit-learn's callbacks."""
+"""Passes a fit's progress to the progress bar and to scikit-learn's callbacks.
+
+The callbacks are experimental, and new in scikit-learn 1.9. No other module touches them, and
+where they cannot be imported the estimators have no ``set_callbacks``.
+"""
 
 import contextlib
 import math
@@ -6,6 +10,19 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from fastgd.progress import progress_bar
+
+__all__ = ["CallbackSupportMixin", "Watcher", "watched", "with_callbacks"]
+
+try:
+    from sklearn.callback import CallbackSupportMixin, with_callbacks
+except ImportError:
+
+    class CallbackSupportMixin:  # type: ignore[no-redef]
+        """Adds nothing."""
+
+    def with_callbacks(fit: Callable[..., Any]) -> Callable[..., Any]:
+        """The method as it is."""
+        return fit
 
 
 class Watcher:

@@ -1,6 +1,5 @@
 """A stream of chunks from Parquet files, an Arrow dataset or a Polars lazy frame."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -9,9 +8,11 @@ import narwhals as nw
 import numpy as np
 
 from fastgd import parameters
-from fastgd.extras import require
+from fastgd.data.scanning.readers import Reader, open_reader
 
-_CHUNK_VALUES = 2**23
+_CHUNK_VALUES = 6_000_000  # 48 MB
+# Longer chunks are no quicker. Shorter ones spend more on each column's set-up than on its values.
+_MOST_ROWS, _LEAST_ROWS = 2**17, 2**10
 
 
 @dataclass
@@ -26,7 +27,7 @@ class Scan:
         The rows left out of the latest pass for a missing cell.
     """
 
-    source: Any
+    reader: Reader
     target: str | list[str]
     features: list[str]
     sample_weight: str | None
@@ -35,29 +36,22 @@ class Scan:
     n_dropped: int = 0
     _gappy: set[str] = field(default_factory=set, repr=False)
 
-    def _frames(self, columns: list[str]) -> Iterator[Any]:
-        size = max(1024, _CHUNK_VALUES // len(columns))
-        if nw.dependencies.is_polars_lazyframe(self.source):
-            names = self.source.collect_schema().names()
-            # By position, since Polars reads some names as patterns.
-            chosen = require("polars", "polars").nth([names.index(name) for name in columns])
-            yield from self.source.select(chosen).collect_batches(chunk_size=size)
-            return
-        options = {"batch_size": size, "batch_readahead": 2, "fragment_readahead": 1}
-        for batch in self.source.to_batches(columns=columns, **options):
-            yield require("pyarrow", "arrow").Table.from_batches([batch])
+    def _with_possible_gaps(self, frame: Any, others: list[str]) -> list[str]:
+        """The columns that have a null, and those that are searched for NaN."""
+        if nw.dependencies.is_pyarrow_table(frame):
+            names, nulls = frame.column_names, [column.null_count for column in frame.columns]
+        else:
+            names, nulls = frame.columns, frame.null_count().row(0)
+        counts = zip(names, nulls, strict=True)
+        return [name for name, count in counts if count or self.missing == "drop" or name in others]
 
     def _complete(self, frame: Any, others: list[str]) -> Any:
         """The rows without a missing cell. NaN among the features is left for the fit to refuse."""
-        wrapped, gaps = nw.from_native(frame), np.zeros(len(frame), bool)
-        for name, dtype in wrapped.schema.items():
-            column = wrapped.get_column(name)
-            if dtype.is_float() and (self.missing == "drop" or name in others):
-                found = np.isnan(column.to_numpy())
-            elif column.null_count():
-                found = np.asarray(frame[name].is_null())
-            else:
-                continue
+        gaps = np.zeros(len(frame), bool)
+        for name in self._with_possible_gaps(frame, others):
+            column = nw.from_native(frame[name], series_only=True)
+            found = np.isnan(column.to_numpy()) if column.dtype.is_float() else column.is_null()
+            found = np.asarray(found)
             if found.any() and self.missing == "raise":
                 raise ValueError(
                     f"Column {name!r} is missing a value in row {self.n_rows + found.argmax()}. "
@@ -71,7 +65,9 @@ class Scan:
         self.n_rows = self.n_dropped = 0
         weights = [self.sample_weight] if self.sample_weight else []
         others = [*([self.target] if isinstance(self.target, str) else self.target), *weights]
-        for whole in self._frames(list(dict.fromkeys(self.features + others))):
+        columns = list(dict.fromkeys(self.features + others))
+        size = min(_MOST_ROWS, max(_LEAST_ROWS, _CHUNK_VALUES // len(columns)))
+        for whole in self.reader.batches(columns, size):
             frame = self._complete(whole, others)
             self.n_rows += len(frame)
             self.n_dropped += len(whole) - len(frame)
@@ -101,12 +97,13 @@ def scan(
 
     Parameters
     ----------
-    source : path, pyarrow.dataset.Dataset or polars.LazyFrame
-        A path names a Parquet file or a folder of them.
+    source : path, list of paths, pyarrow.dataset.Dataset or polars.LazyFrame
+        A path is a Parquet file, a folder of them or a glob. Folders below it that are named like
+        ``year=2024`` add a column. For CSV, pass ``polars.scan_csv(path)``.
     target : str or list of str
         The column or columns to predict.
     features : list of str, optional
-        The columns to predict from. By default all the others.
+        The columns to predict from. By default all the others, but for pandas' saved index.
     sample_weight : str, optional
         A column of weights.
     missing : {"raise", "drop"}, default="raise"
@@ -119,31 +116,19 @@ def scan(
         After a pass, its ``n_rows`` and ``n_dropped`` count the rows given and left out.
     """
     parameters.check_choice("missing", missing, ["raise", "drop"])
-    index: list[Any] = []
-    if nw.dependencies.is_polars_lazyframe(source):
-        names = source.collect_schema().names()
-    else:
-        datasets = require("pyarrow.dataset", "arrow")
-        if isinstance(source, str | os.PathLike):
-            options = datasets.ParquetFragmentScanOptions(pre_buffer=False)  # else whole files stay
-            parquet = datasets.ParquetFileFormat(default_fragment_scan_options=options)
-            source = datasets.dataset(source, format=parquet, partitioning="hive")
-        if not isinstance(source, datasets.Dataset):
-            raise TypeError(
-                f"source must be a Parquet path, a Dataset or a LazyFrame; got {type(source)}."
-            )
-        names = source.schema.names
-        index = (source.schema.pandas_metadata or {}).get("index_columns", [])
+    reader = open_reader(source)
+    names = reader.names
     targets = [target] if isinstance(target, str) else list(target)
     others = [*targets, *([sample_weight] if sample_weight else [])]
-    if features is None:  # a saved pandas index is no feature
-        features = [name for name in names if name not in others and name not in index]
+    if features is None:
+        features = [name for name in names if name not in others and name not in reader.index]
     features = [features] if isinstance(features, str) else list(features)
     for name in features + others:
         if name not in names:
             raise ValueError(f"The source has no column {name!r}. Its columns are {names}.")
     if not features or set(features) & set(targets):
         raise ValueError(f"features must name columns other than the target; got {features}.")
+    reader.check(features + others)
     return Scan(
-        source, target if isinstance(target, str) else targets, features, sample_weight, missing
+        reader, target if isinstance(target, str) else targets, features, sample_weight, missing
     )

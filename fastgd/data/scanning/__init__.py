@@ -1,0 +1,1 @@
+"""``scan``: chunks for a stream, from files, Arrow datasets and Polars lazy frames."""
