@@ -208,7 +208,32 @@ def test_the_cache_survives_races_damage_and_edits(install):
     assert finish(again()) == "19.0"
     helper = install / "fastgd/kernels/rows.py"
     helper.write_text(helper.read_text().replace("if shifted else x", "if shifted else x + x"))
+    stale = set(install.rglob("*predict*.nb[ci]"))
     assert finish(again()) == "37.0"
+    assert not stale & set(install.rglob("*.nb[ci]"))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "from numba.core import caching, codegen\n"
+        "del caching.IndexDataCacheFile, codegen.JITCodeLibrary",
+        "import sys; sys.modules['sklearn.callback'] = None",
+    ],
+    ids=["numba", "scikit-learn"],
+)
+def test_a_change_in_a_private_interface_does_not_break_the_import(change):
+    assert finish(start(f"{change}\nfrom fastgd import GDRegressor\n{SMALL}")) == "19.0"
+
+
+def test_without_the_compiler_a_call_says_what_is_wrong():
+    code = """
+        try:
+            answer()
+        except RuntimeError as error:
+            print(error)
+    """
+    assert run(code, NUMBA_DISABLE_JIT="1").startswith("NUMBA_DISABLE_JIT is set")
 
 
 @pytest.mark.skipif(not os.environ.get("FASTGD_SLOW"), reason="takes 11 GB; set FASTGD_SLOW=1")

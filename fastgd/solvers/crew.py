@@ -1,6 +1,7 @@
 """Threads that share large mini-batches, and stay away while the cores are busy."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Iterator
 
@@ -17,6 +18,22 @@ from fastgd.kernels.steps.minibatch import MiniBatch
 from fastgd.kernels.sums.gradient import SUMS
 
 _SHARE_WORK = 2**14  # the least in a thread's share of a batch
+# The cores are busy if the leading thread waits for both this long and this share of a call.
+_BUSY_SECONDS, _BUSY_SHARE = 5e-4, 0.25
+
+
+@functools.cache
+def _cpu_clock_tick() -> float:
+    """The step of ``time.thread_time``: 15.6 ms on Windows, which reports it as 100 ns."""
+    start = time.thread_time()
+    while (now := time.thread_time()) == start:
+        pass
+    return now - start
+
+
+def _has_waited(elapsed: float, cpu_time: float) -> bool:
+    """Whether a thread was off its core for long, even if its clock has missed a tick."""
+    return elapsed - cpu_time - _cpu_clock_tick() > max(_BUSY_SECONDS, _BUSY_SHARE * elapsed)
 
 
 class Crew:
@@ -61,6 +78,6 @@ class Crew:
                 stalled, shared.board[team.DISMISSED] = shared.board[team.DISMISSED], 1
         # On busy cores a team mostly waits, so go alone for longer each time that happens.
         elapsed = time.perf_counter() - began
-        crowded = stalled or elapsed - (time.thread_time() - used) > max(5e-4, 0.25 * elapsed)
+        crowded = stalled or _has_waited(elapsed, time.thread_time() - used)
         self._strikes = self._strikes + 1 if crowded else max(0, self._strikes - 1)
         self._rest = min(4**self._strikes, 1024) if crowded else 0

@@ -1,24 +1,36 @@
 """Holds BLAS to one thread during a fit: its idle threads spin against ours, and change last bits.
 
-OpenBLAS has one limit for the whole process, which threadpoolctl lets only one thread at a time
-change and restore. Fits may overlap and end in any order, so a thread of its own holds that limit
-from the start of the first to the end of the last.
+MKL, and any BLAS built on OpenMP, has a limit for each thread, which a fit sets for its own.
+
+OpenBLAS on its own threads has one limit for the whole process, which threadpoolctl lets only one
+thread at a time change and restore. Fits may overlap and end in any order, so a thread of its own
+holds that limit from the start of the first to the end of the last.
 """
 
 import contextlib
 import functools
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
 
 
+def _has_limit_per_thread(library: dict[str, Any]) -> bool:
+    # The OpenMP of Visual C++ has one limit for the process.
+    is_openmp = library.get("threading_layer") == "openmp" and sys.platform != "win32"
+    return is_openmp or library["internal_api"] == "mkl"
+
+
 @functools.cache
-def _libraries(**kind: str) -> Any:
+def _libraries(*, per_thread: bool) -> Any:
+    """The loaded BLAS libraries whose limit has this scope."""
     import scipy.linalg  # noqa: F401  (its BLAS must be loaded to be found)
     import threadpoolctl
 
-    return threadpoolctl.ThreadpoolController().select(**kind)
+    blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
+    paths = [info["filepath"] for info in blas.info() if _has_limit_per_thread(info) == per_thread]
+    return blas.select(filepath=paths)
 
 
 class _Keeper:
@@ -31,7 +43,7 @@ class _Keeper:
 
     def _keep(self, held: threading.Event) -> None:
         try:
-            with _libraries(user_api="blas").limit(limits=1) as self.limit:
+            with _libraries(per_thread=False).limit(limits=1) as self.limit:
                 held.set()
                 self.release.wait()
         finally:
@@ -39,7 +51,7 @@ class _Keeper:
 
     def __enter__(self) -> None:
         with self.lock:
-            libraries = _libraries(user_api="blas").lib_controllers
+            libraries = _libraries(per_thread=False).lib_controllers
             if not self.thread and any(blas.num_threads > 1 for blas in libraries):
                 self.release, held = threading.Event(), threading.Event()
                 thread = threading.Thread(target=self._keep, args=[held], daemon=True)
@@ -74,8 +86,8 @@ if hasattr(os, "register_at_fork"):
 
 @contextlib.contextmanager
 def _limited() -> Iterator[None]:
-    mkl = _libraries(internal_api="mkl")  # whose limit is for each thread
-    with _keeper, mkl.limit(limits=1) if mkl.lib_controllers else contextlib.nullcontext():
+    own = _libraries(per_thread=True)
+    with _keeper, own.limit(limits=1) if own.lib_controllers else contextlib.nullcontext():
         yield
 
 

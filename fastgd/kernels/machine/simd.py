@@ -9,18 +9,17 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from fastgd.kernels.machine.internals import cpu_features
 
 Vector: TypeAlias = Any  # a Block, which exists only in compiled code
 
-_features = numba.config.CPU_FEATURES
-AVX512 = "+avx512f" in (get_host_cpu_features() if _features is None else _features)
+AVX512 = "+avx512f" in cpu_features()
 LANES = 8 if AVX512 else 4  # float64 values in a vector
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 

@@ -71,14 +71,18 @@ def helpers(work: Callable[[], None], count: int) -> Iterator[None]:
 
 def in_parallel(task: Callable[[int], Any], count: int, n_jobs: int | None) -> None:
     """Call ``task(0)`` to ``task(count - 1)``, on this thread and any that are free."""
-    tickets = iter(range(count))
+    tickets = deque(range(count))  # a shared iterator is not safe without the GIL
 
     def work() -> None:
         try:
-            for ticket in tickets:
+            while True:
+                try:
+                    ticket = tickets.popleft()
+                except IndexError:
+                    return
                 task(ticket)
         finally:
-            deque(tickets, maxlen=0)  # after an error or Ctrl-C, nobody starts another
+            tickets.clear()  # after an error or Ctrl-C, nobody starts another
 
     if count == 1:
         task(0)

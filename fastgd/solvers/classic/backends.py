@@ -14,7 +14,7 @@ from fastgd.kernels.covariance import moment_epochs
 from fastgd.kernels.layouts import IN_ORDER, Sparse
 from fastgd.kernels.losses import SQUARED
 from fastgd.kernels.machine.arrays import Floats, pad
-from fastgd.kernels.machine.jit import cached
+from fastgd.kernels.machine.internals import cached
 from fastgd.kernels.steps.rule import WEIGHTS, Rule, Scaling
 from fastgd.kernels.sums.gradient import SUM_UZ
 from fastgd.reference import loops, vectorized
