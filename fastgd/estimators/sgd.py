@@ -95,7 +95,8 @@ class SGDRegressor(SGDParameters):
     validation_loss_history_ : ndarray of shape (n_iter_,) or (0,)
         The mean loss on the validation rows after each epoch, if there were any.
     converged_ : bool
-        Whether the rule that ``tol`` or ``early_stopping`` sets was met.
+        Whether the rule that ``tol`` or ``early_stopping`` sets was met. On a stream, a Dask
+        collection or unshuffled rows, a plateau far from the optimum does not count.
     stop_reason_ : str
         "converged", "no_improvement", "early_stopping", "max_iter", "stalled" or "callback".
     term_names_, epsilon_, n_samples_seen_, n_features_in_, feature_names_in_
@@ -192,6 +193,11 @@ class SGDRegressor(SGDParameters):
         settings, fitted = self._settings(), hasattr(self, "_learner")
         if self.early_stopping:
             raise ValueError("early_stopping should be False with partial_fit.")
+        if self.learning_rate == "adaptive":
+            warn(
+                'learning_rate="adaptive" does not adapt under partial_fit, which has no epochs to '
+                'compare: the rate stays constant. Use "invscaling", or fit_stream.'
+            )
         table = Table.read(X, y, sample_weight, self.n_jobs)
         if table.n_rows and not table.weight:
             table.check_values()
@@ -206,9 +212,15 @@ class SGDRegressor(SGDParameters):
         else:
             learner = self._new_learner(table, settings, basis, start, self._draw_key())
             learner.states[:, CLOCK, STEPS] = self._learner.steps if fitted else 0.0
-        training = Training(learner, settings, Stopping(1, None, 1), table, basis)
+        training = Training(learner, settings, Stopping(1, None, 1, open_ended=True), table, basis)
         with serial_blas(table.width, matrices=settings.batch_size > 1 or table.n_targets > 1):
             training.run(lambda training: False)
+        if training.overshot_on is not None:
+            warn(
+                "The step is too large as yet, and the model is far off. It should recover on more "
+                "rows, as the step decays. standardize=True never overshoots.",
+                ConvergenceWarning,
+            )
         attributes = self._fitted(table, training)
         attributes["n_samples_seen_"] += self.n_samples_seen_ if fitted else 0
         self._commit(attributes, anew=not fitted)
@@ -372,12 +384,17 @@ _PARAMETERS = operator.attrgetter(*SGDRegressor().get_params())
 
 def _shortfall(training: Training) -> str:
     start = f"SGDRegressor stopped after {len(training.history)} epochs"
-    if not training.stopping.near_optimum:
+    if not training.stopping.near_optimum and training.reason == "max_iter":
         return f"{start} while still improving. Raise max_iter, or use GDRegressor."
     excess = training.excesses[-1]
     if not training.source.repeatable and excess == np.inf:
         return f"{start}, and cannot read the rows again to check the fit. {ONE_SHOT}"
     distance = f"about {excess:.1%}" if excess < 100 else "perhaps far"
+    if not training.stopping.near_optimum:
+        return (
+            f"{start} on a plateau {distance} above the optimal objective. The rows may be sorted: "
+            "shuffle them across chunks, or use GDRegressor, for which their order does not matter."
+        )
     return (
         f"{start}, {distance} above the optimal objective; the aim is {PROMISE:.0%}. Stochastic "
         "steps are slow on this data. GDRegressor fits the same model to its optimum."

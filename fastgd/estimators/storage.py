@@ -45,7 +45,8 @@ def to_state(attributes: dict[str, Any]) -> dict[str, Any]:
 def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
     """Format 1 had no ``optimality_gap_``, and held the stochastic settings as text.
 
-    Its moments lack ``precision`` and ``steady``, whose defaults say what it assumed.
+    Its moments lack ``precision`` and ``steady``, whose defaults say what it assumed. Its running
+    statistics lack their last row, the kurtosis, which cannot be recovered.
     """
     state = dict(state)
     if "_lineage" in state:
@@ -55,6 +56,9 @@ def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
         fields = {field.arg: field.value for field in objective.keywords}
         fields |= zip(["average", "momentum", "standardize", "guarded"], others, strict=True)
         state["_settings_fingerprint"] = {name: ast.literal_eval(fields[name]) for name in fields}
+        running = state["_learner"]["running"]
+        running = np.vstack([running, np.full(running.shape[1], math.nan)])
+        state["_learner"] = state["_learner"] | {"running": running}
     elif "converged_" in state:
         shape = np.shape(state["intercept_"])
         state["optimality_gap_"] = np.full(shape, math.nan) if shape else math.nan

@@ -11,6 +11,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 from fastgd import GDRegressor, SGDRegressor
+from fastgd.data.chunked import mixing
 from fastgd.solvers.losses import LOSSES
 from tests.oracles import correlated, excess, objective
 
@@ -170,8 +171,22 @@ def test_a_bad_cell_is_named_with_its_block(plane, estimator):
         estimator().fit(*SELECTIONS["plain"](dd.from_pandas(plane, 4))[:2])
 
 
-def test_stochastic_descent_streams_the_blocks(client, table):
-    assert excess(SGDRegressor(random_state=0).fit(*table[2:]), *table[:2]) < 0.01
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_stochastic_descent_streams_the_blocks(client, table, shuffle):
+    model = SGDRegressor(shuffle=shuffle, random_state=0)
+    assert excess(model.fit(*table[2:]), *table[:2]) < 0.01
+
+
+@pytest.mark.parametrize("n_blocks", [3, 20, 100])
+def test_stochastic_descent_mixes_sorted_blocks(rng, monkeypatch, n_blocks):
+    monkeypatch.setattr(mixing, "_MIXTURE_VALUES", 5000)
+    X, y = correlated(rng, 30_000, 3)
+    X, y, size = X[np.argsort(y)], np.sort(y), 30_000 // n_blocks
+    with dask.config.set(scheduler="sync"):
+        model = SGDRegressor(max_iter=20, random_state=0)
+        model.fit(da.from_array(X, (size, 3)), da.from_array(y, size))
+    assert excess(model, X, y) < 0.01
+    assert (model.n_samples_seen_, model.t_ - 1) == (30_000, 30_000 * model.n_iter_)
 
 
 def test_losing_a_worker_changes_nothing(client, table, tmp_path):

@@ -22,7 +22,8 @@ def test_every_combination_reaches_its_optimum(rng, loss, penalty, shape, twist)
     y += rng.standard_t(2, len(y))
     X = sparse.csr_array(X * (rng.random(shape) < 0.12)) if twist == "sparse" else X
     weights = rng.integers(0, 4, len(y)) if twist == "weights" else None
-    model = GDRegressor(loss, penalty=penalty, alpha=0.05, epsilon=0.5, quantile=0.8)
+    quantile = 0.8 if loss == "quantile" else 0.5
+    model = GDRegressor(loss, penalty=penalty, alpha=0.05, epsilon=0.5, quantile=quantile)
     model.set_params(fit_intercept=twist != "no intercept").fit(X, y, weights)
     found = objective(model, X, y, weights)
     assert model.loss_history_[-1] == pytest.approx(found, rel=1e-6, abs=1e-9)

@@ -132,7 +132,9 @@ def test_real_tables(name, data_folder):
 )
 def test_fits_end_near_the_optimum(rng, loss, options):
     X, y = correlated(rng, 3000, 6)
-    model = SGDRegressor(loss, quantile=0.8, random_state=0, **options).fit(X, y)
+    model = SGDRegressor(
+        loss, quantile=0.8 if loss == "quantile" else 0.5, random_state=0, **options
+    ).fit(X, y)
     shared = {name: getattr(model, name) for name in ("alpha", "penalty", "degree", "quantile")}
     exact = GDRegressor(loss, epsilon=model.epsilon_ or "auto", **shared).fit(X, y)
     assert objective(model, X, y) < 1.01 * objective(exact, X, y)

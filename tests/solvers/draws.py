@@ -104,7 +104,8 @@ def draw(seed):
         parameters["penalty"] = str(rng.choice(["l1", "l2", "elasticnet"]))
         parameters["alpha"] = 10 ** rng.uniform(-7, 0)
     quantiles = [0.5, 0.1, 0.9] if "fill values" in disguises else [0.5, 0.9, 0.05, 0.001, 0.9999]
-    parameters["quantile"] = float(rng.choice(quantiles))
+    quantile = float(rng.choice(quantiles))
+    parameters["quantile"] = quantile if parameters["loss"] == "quantile" else 0.5
     if rng.random() < 0.5:
         parameters["epsilon"] = noise * 10 ** rng.uniform(-2, 0.5)
     weights = [None, None, rng.integers(0, 4, m) + (np.arange(m) < 2), rng.lognormal(0, 3, m)]

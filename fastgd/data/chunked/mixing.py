@@ -6,31 +6,40 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastgd.data.memory.table import Table
+from fastgd.kernels.machine.arrays import Indices
 
-# Blocks that are held at once, which is 1 GB at Dask's default size. With fewer, the averaged
-# iterate on rows that are sorted by the target stays over 1% above the optimum.
-GROUP_BLOCKS = 8
+# The blocks in a group, which is 1 GB at Dask's default size, and the runs taken from each block.
+# With four, fits of rows that are sorted by the target often stay over 1% above the optimum.
+_STRATA = 8
 _MIXTURE_VALUES = 2**22  # copied at a time: 32 MB
 
 
-def stratified_groups(n_blocks: int, rng: np.random.Generator) -> list[list[int]]:
-    """Deal out the blocks so that each group has one, at random, from each stretch of them."""
-    n_groups = math.ceil(n_blocks / GROUP_BLOCKS)
+def _dealt(n_items: int, n_groups: int, rng: np.random.Generator) -> list[list[int]]:
+    """Deal out items so that each group has one, at random, from each stretch of them."""
     groups: list[list[int]] = [[] for _ in range(n_groups)]
-    for stretch in np.array_split(np.arange(n_blocks), GROUP_BLOCKS):
-        for group, block in zip(rng.permutation(n_groups), stretch.tolist(), strict=False):
-            groups[group].append(block)
+    for stretch in np.array_split(np.arange(n_items), _STRATA):
+        for group, item in zip(rng.permutation(n_groups), stretch.tolist(), strict=False):
+            groups[group].append(item)
     return groups
 
 
+def stratified_groups(n_blocks: int, rng: np.random.Generator) -> list[list[int]]:
+    """Every block once, in groups that each span the collection."""
+    return _dealt(n_blocks, math.ceil(n_blocks / _STRATA), rng)
+
+
+def _shares(table: Table, count: int, rng: np.random.Generator) -> Iterator[Indices]:
+    """Every row once, in ``count`` shares that each have runs from all over the table."""
+    edges = np.arange(count * _STRATA + 1) * table.n_rows // (count * _STRATA)
+    for runs in _dealt(count * _STRATA, count, rng):
+        yield np.concatenate([np.arange(edges[run], edges[run + 1]) for run in runs])
+
+
 def interleaved(tables: list[Table], rng: np.random.Generator) -> Iterator[Table]:
-    """Every row once, in copies that each hold one run of rows, at random, from every table."""
+    """Every row once, in copies of moderate size that each hold a share of every table."""
     values = sum(table.n_rows * table.row_entries for table in tables)
     count = max(1, math.ceil(values / _MIXTURE_VALUES))
-    runs = [np.array_split(np.arange(table.n_rows), count) for table in tables]
-    for picks in zip(*(rng.permutation(count) for _ in tables), strict=True):
-        chosen = zip(
-            tables, (own[pick] for own, pick in zip(runs, picks, strict=True)), strict=True
-        )
-        if copies := [table.subset(rows).copy_terms() for table, rows in chosen if rows.size]:
+    for shares in zip(*(_shares(table, count, rng) for table in tables), strict=True):
+        pairs = zip(tables, shares, strict=True)
+        if copies := [table.subset(rows).copy_terms() for table, rows in pairs if rows.size]:
             yield Table.stack(copies)

@@ -312,3 +312,21 @@ class Table(Selection):
         arguments = X, np.array(center if left is None else left), np.array(gain), empty
         rows = self.features.make_pass(X, tiling_for_moments(X, 0, True, "f8"), self.rows)
         return float(rows.total(lengths.longest_row, arguments, (1,), self.row_work, np.maximum)[0])
+
+    def kurtosis(self, mean: Floats, variance: Floats) -> Floats:
+        """E[z ** 4] / E[z ** 2] of each term, for z standardised by this mean and variance.
+
+        These rows may be a sample of those that the moments are of. The ratio then stays right if
+        it holds too many or too few of a term's outliers.
+        """
+        X: Rows = self.sparse_rows or self.features.staged
+        left = left_to_center(X, mean)
+        scale = np.divide(1.0, np.sqrt(variance), out=np.zeros(self.width), where=variance > 0)
+        arguments = X, self.weights, np.array(mean if left is None else left), scale
+        rows = self.features.make_pass(X, tiling_for_moments(X, 0, True, "f8"), self.rows)
+        second, fourth = rows.total(lengths.even_powers, arguments, (2, self.width), self.row_work)
+        if left is not None:
+            at_zero = (left * scale) ** 2
+            second += self.weight * at_zero
+            fourth += self.weight * at_zero**2
+        return np.divide(fourth, second, out=np.zeros(self.width), where=second > 0)

@@ -15,6 +15,7 @@ from fastgd.kernels.steps.online import (
     CENTER,
     COUNTS,
     GAIN,
+    KURTOSIS,
     OFFSET,
     RESOLUTION,
     ROWS,
@@ -28,6 +29,7 @@ from fastgd.kernels.steps.rule import (
     OWED,
     SHRUNK,
     STEPS,
+    TARGET_WEIGHT,
     TOTAL,
     WEIGHTS,
     Rule,
@@ -39,6 +41,7 @@ from fastgd.solvers.stepper import Stepper, new_state
 from fastgd.solvers.stochastic.settings import Settings, Terrain
 
 _MEDIAN_SIZE = 0.6745  # of a standard normal value
+_TAIL_ROWS = 2048  # enough to meet the outliers of any term whose kurtosis is in the hundreds
 
 
 def _some(table: Table) -> Table:
@@ -81,6 +84,11 @@ class Learner:
         return float(self.states[0, CLOCK, STEPS])
 
     @property
+    def is_averaging(self) -> bool:
+        """Whether the model is an average of iterates."""
+        return bool(self.states[0, CLOCK, MASS] > 0)
+
+    @property
     def constant(self) -> Indices:
         """The terms that have not varied."""
         variance, gain = self.running[[VARIANCE, GAIN], : self.width]
@@ -105,29 +113,44 @@ class Learner:
         self.slowdown /= factor
         self.states[:, TOTAL] = self.states[:, CLOCK, MASS] = 0.0
 
+    def rate_at(self, settings: Settings, step: float) -> float:
+        """The schedule's rate at a step, counted from 1."""
+        rule = self.rules(settings)[0]
+        return float(rule.eta / (step + rule.delay) ** rule.power)
+
     def reach(self, settings: Settings) -> float:
         """The share of its residual that a row of unit length would now be moved by."""
-        rule = self.rules(settings)[0]
-        rate = rule.eta / (self.steps + rule.delay) ** rule.power
+        rate = self.rate_at(settings, self.steps)
         return rate / settings.unit_rate(float(self.scales[0])) / settings.batch_size
 
     def forget_statistics(self) -> None:
         """Let the next rows alone decide the scaling."""
-        self.running[[OFFSET, VARIANCE, COUNTS]] = 0.0
+        self.running[[OFFSET, VARIANCE, COUNTS, KURTOSIS]] = 0.0
+        self.states[:, CLOCK, TARGET_WEIGHT] = 0.0
         self.steepest = self.idle = 0.0
+
+    def ridge(self, settings: Settings) -> float:
+        """What the L2 penalty adds to each term's curvature. The targets share their gains."""
+        return settings.ridge(self.width, float(self.scales.max()))
 
     def observe(self, table: Table, moments: Moments, settings: Settings) -> None:
         """Let the scaling follow a table, whose moments these are."""
         d, objective, seen = self.width, settings.objective, self.running[COUNTS, ROWS]
+        before = self.running.copy(), self.states.copy()
+        kurtosis = table.spread(_TAIL_ROWS).kurtosis(moments.mean[:d], moments.variance[:d])
         moments = self._share_basis(moments.diagonal())
         chunk = online.new_chunk(d)
         rounding = moments.term_rounding(CONSTANT_ULPS * moments.precision)
         chunk[RESOLUTION, :d] = np.where(moments.constant, rounding, -1.0)
         chunk[:3, :d] = moments.origin[:d], moments.offset[:d], moments.variance[:d]
+        chunk[KURTOSIS, :d] = kurtosis
         chunk[COUNTS, WEIGHT] = moments.weight
         chunk[COUNTS, ROWS] = table.n_rows if table.counted is None else table.counted.size
-        options = settings.standardize, objective.fit_intercept, objective.penalty.l2
+        options = settings.standardize, objective.fit_intercept, self.ridge(settings)
         self.length = online.follow(d, chunk, *options, self.running, self.states) or 1.0
+        targets = np.column_stack([moments.mean[d:], moments.variance[d:]])
+        after = self.running, self.states
+        online.limit_growth(d, moments.weight, targets, settings.centered, *before, *after)
         doubled = int(self.running[COUNTS, ROWS]).bit_length() > int(seen).bit_length()
         if settings.batch_size > 1 and settings.eta0 is None and (doubled or not self.steepest):
             some = _some(table.in_basis(self.basis))
@@ -194,6 +217,9 @@ class Learner:
         recenter = blank and settings.guarded and settings.objective.fit_intercept
         if settings.needs_scale or recenter:
             self._follow_residuals(table, settings, recenter)
+        if settings.needs_scale and settings.standardize and (ridge := self.ridge(settings)):
+            arguments = self.width, settings.objective.fit_intercept, ridge
+            self.length = online.set_gains(*arguments, self.running, self.states) or 1.0
         scaled = settings.guarded or settings.passive
         stepper = Stepper(table, settings.batch_size, self.scaling if scaled else None)
         self.key += 1

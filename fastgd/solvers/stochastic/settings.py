@@ -8,6 +8,9 @@ from fastgd.kernels.losses import HUGE
 from fastgd.kernels.steps.rule import Rule
 from fastgd.solvers.objective import Objective
 
+# Ending a run of steps touches every term, so a run has at least a row for every few of them.
+_TERMS_PER_ROW, _SHORTEST_RUN = 8, 4
+
 
 class Terrain(NamedTuple):
     """What is known of the data."""
@@ -34,11 +37,22 @@ class Settings:
     nesterov: bool
     standardize: bool
     shuffle: bool
+    max_derivative: float = HUGE  # of the loss, for one row
 
     @property
     def guarded(self) -> bool:
         """Whether steps are kept stable. Otherwise the rule is scikit-learn's, to the letter."""
         return self.standardize or (self.eta0 is None and self.schedule != "optimal")
+
+    @property
+    def decays(self) -> bool:
+        """Whether the rate falls with each step."""
+        return self.schedule == "optimal" or (self.schedule == "invscaling" and self.power_t > 0)
+
+    @property
+    def centered(self) -> bool:
+        """Whether steps are taken about the terms' means."""
+        return self.standardize and self.objective.fit_intercept
 
     @property
     def passive(self) -> bool:
@@ -71,8 +85,19 @@ class Settings:
     def unit_rate(self, scale: float) -> float:
         """The rate that moves a row of unit length by about its own residual."""
         loss = self.objective.loss.shape(self.objective.loss.epsilon_for(scale))
-        unit = max(1.0 / loss.slope, scale / (loss.high if loss.slope < HUGE else 1.0))
+        unit = 1.0 / loss.slope
+        if scale > 0:  # with no residuals, Huber's automatic epsilon is 0
+            unit = max(unit, scale / (1.0 if loss.has_kink else loss.high))
         return unit if unit > 1.0 / HUGE else 1.0
+
+    def ridge(self, width: int, scale: float) -> float:
+        """The L2 penalty as the gains count it, in units of the loss's own curvature.
+
+        It is applied once in a run of steps, whose length grows with the width. Counting it for
+        the whole run keeps the decay in one run small, without which the average is biased.
+        """
+        run = max(1.0, width / (_TERMS_PER_ROW * _SHORTEST_RUN))
+        return self.objective.penalty.l2 * run * self.unit_rate(scale)
 
     def _schedule(self, terrain: Terrain) -> tuple[float, float, float]:
         """The rule's eta, power and delay."""
@@ -94,7 +119,8 @@ class Settings:
         longest = math.ceil(max(256, d // 2) / (size if size < d else 1))
         if self.momentum:  # the lag's common factor must not underflow
             longest = max(1, min(longest, int(-200 / math.log(self.momentum))))
-        shortest = min(longest, math.ceil(max(4 if self.standardize else 16, d // 8) / size))
+        least_rows = max(_SHORTEST_RUN if self.standardize else 16, d // _TERMS_PER_ROW)
+        shortest = min(longest, math.ceil(least_rows / size))
         stride = 0.05 * self.unit_rate(terrain.scale) if self.standardize else 0.0
         return shortest, longest, stride if penalized else math.inf
 
@@ -102,6 +128,8 @@ class Settings:
         """The rule for one target."""
         objective, automatic = self.objective, self.average is None and self.guarded
         loss = objective.loss.shape(objective.loss.epsilon_for(terrain.scale))
+        limit = self.max_derivative
+        loss = loss._replace(low=max(loss.low, -limit), high=min(loss.high, limit))
         eta, power, delay = self._schedule(terrain)
         slack = float(objective.fit_intercept) if self.guarded else 0.0 if self.passive else -1.0
         if self.schedule == "pa2":

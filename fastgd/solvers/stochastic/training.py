@@ -1,7 +1,7 @@
 """Epochs of a ``Learner`` over a source, and when to stop them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,14 +10,20 @@ from fastgd.data.memory.table import Table
 from fastgd.data.moments import Moments
 from fastgd.data.polynomial import Basis
 from fastgd.kernels.machine.arrays import Floats
-from fastgd.solvers.divergence import BLOW_UP, misses_a_column
 from fastgd.solvers.model import Model
 from fastgd.solvers.objective import mean_losses
 from fastgd.solvers.optimum import strategy
-from fastgd.solvers.results import DescentResult, DivergenceError
 from fastgd.solvers.stochastic.judge import AIM, PROMISE, Judge
 from fastgd.solvers.stochastic.learner import Learner
+from fastgd.solvers.stochastic.overshoot import Horizon, can_recover, divergence_error, overshoot
 from fastgd.solvers.stochastic.settings import Settings
+
+# The "adaptive" schedule divides the rate by the first on each plateau, down to the second.
+_ADAPTIVE_DIVISOR, _LEAST_ADAPTIVE_RATE = 5.0, 1e-6
+_MAX_DERIVATIVE = 1e12  # scikit-learn's limit, by which an overshoot never overflows
+_RECOVERY_STEPS = 1e6  # that are counted on where more rows may come
+# A plateau this far above the optimum is put down to the order of the rows, unless that is random.
+_PLATEAU_EXCESS = 0.05
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,7 @@ class Stopping:
     tol: float | str | None
     patience: int
     early: bool = False  # on the validation loss
+    open_ended: bool = False  # whether later calls will bring more rows
 
     @property
     def near_optimum(self) -> bool:
@@ -55,39 +62,84 @@ class Training:
     moments: Moments | None = None  # of all the rows; the whole matrix if that helps the judge
     judge: Judge | None = None
 
+    overshot_on: Table | None = None  # the latest rows, if the model has yet to recover on them
+
     _started: Model | None = None
+    _best_score: float = np.inf
+    _best_learner: Learner | None = None  # under early stopping
+    _epochs_without_gain: int = 0
     _judged_scales: Floats | float = 0.0
     _annealed: int = 0  # the judged epochs before the step was last changed
     _longest_row: float = 0.0
 
     def run(self, observe: Callable[["Training"], bool]) -> None:
         """Train. ``observe`` is called after each epoch, and may return True to stop."""
-        stopping, settings, best, idle_epochs, kept = self.stopping, self.settings, np.inf, 0, None
+        stopping, settings = self.stopping, self.settings
         self._started = None if settings.guarded else self.learner.model(settings)
         while len(self.history) < stopping.max_iter and self.reason == "max_iter":
             self._epoch()
-            score = self.validation_history[-1] if stopping.early else self.history[-1]
-            if kept is not None and settings.objective.loss.follows_residuals:
-                best = self._validate(kept.model(settings))  # under today's epsilon
-            if stopping.early and score < best:
-                kept = self.learner.copy()
-            idle_epochs = idle_epochs + 1 if score > best - self._least_gain(best) else 0
-            best = min(best, score)
-            if stopping.near_optimum:
+            self._follow_progress()
+            if stopping.near_optimum and self.overshot_on is None:
                 self._measure()
-            if idle_epochs >= stopping.patience and self.reason == "max_iter":
-                step = (settings.eta0 or 1.0) * self.learner.slowdown
-                if settings.schedule == "adaptive" and step > 1e-6:
-                    self.learner.slowdown, idle_epochs = self.learner.slowdown / 5, 0
-                elif not stopping.near_optimum:
-                    self.reason = "early_stopping" if stopping.early else "no_improvement"
+            if self._epochs_without_gain >= stopping.patience and self.reason == "max_iter":
+                self._leave_plateau()
             if observe(self) and self.reason == "max_iter":
                 self.reason = "callback"
-        self.learner = kept or self.learner
-        if settings.schedule == "adaptive":  # or later rows would meet a step of nothing
+        self._finish()
+
+    def _follow_progress(self) -> None:
+        """Keep the best score, and count the epochs since it last fell by enough."""
+        settings, early = self.settings, self.stopping.early
+        score = self.validation_history[-1] if early else self.history[-1]
+        if self._best_learner is not None and settings.objective.loss.follows_residuals:
+            self._best_score = self._validate(self._best_learner.model(settings))  # a new epsilon
+        if early and score < self._best_score:
+            self._best_learner = self.learner.copy()
+        is_gain = not score > self._best_score - self._least_gain(self._best_score)
+        is_recovering = self.overshot_on is not None and settings.decays
+        self._epochs_without_gain = 0 if is_gain or is_recovering else self._epochs_without_gain + 1
+        self._best_score = min(self._best_score, score)
+
+    def _leave_plateau(self) -> None:
+        """Lower an adaptive rate, or else stop, unless the optimum is what decides that."""
+        rate = (self.settings.eta0 or 1.0) * self.learner.slowdown
+        if self.settings.schedule == "adaptive" and rate > _LEAST_ADAPTIVE_RATE:
+            self.learner.slowdown /= _ADAPTIVE_DIVISOR
+            self._epochs_without_gain = 0
+        elif not self.stopping.near_optimum:
+            self.reason = "early_stopping" if self.stopping.early else "no_improvement"
+
+    def _finish(self) -> None:
+        if self.overshot_on is not None and not self.stopping.open_ended:
+            raise divergence_error(self.learner, self.settings, self.overshot_on, self.history)
+        self.learner = self._best_learner or self.learner
+        if self.settings.schedule == "adaptive":  # or later rows would meet a step of nothing
             self.learner.slowdown = 1.0
         if self.reason != "callback" and self.excesses and self.excesses[-1] <= 0.9 * PROMISE:
             self.reason = "converged"
+        elif self.reason in ("early_stopping", "no_improvement") and self._is_held_up_by_order():
+            self.reason = "stalled"
+
+    def _is_held_up_by_order(self) -> bool:
+        """Whether a plateau is far from the optimum, on rows that are not all shuffled together.
+
+        On sorted rows the model follows each stretch in turn, and every epoch is like the last.
+        """
+        settings = self.settings
+        # In memory, the plain rule also stops as scikit-learn's does.
+        if self.source.in_memory is not None and (settings.shuffle or not settings.guarded):
+            return False
+        model, epsilons = self.learner.model(settings), self.learner.epsilons(settings)
+        moments = self.moments or self.source.in_basis(model.basis).moments(diagonal=True)
+        self.judge = Judge(self.source, settings.objective, moments)
+        self.excesses.append(self.judge.excess(model, epsilons))
+        if self.excesses[-1] <= _PLATEAU_EXCESS:
+            return False
+        if not self.stopping.early:
+            return True
+        # To stop short of an optimum that overfits is the purpose of early stopping.
+        optimum = self.judge.optimum(model, epsilons).model
+        return self._validate(model) > (1 + _PLATEAU_EXCESS) * self._validate(optimum)
 
     def _least_gain(self, best: float) -> float:
         tol, held = self.stopping.tol, self.validation
@@ -115,11 +167,9 @@ class Training:
                 self._survey(table)
             if table.weight:
                 table = table.in_basis(learner.basis)  # once, since sparse terms are stored
-                losses = learner.learn(table, settings)
-                self._watch(table, losses / table.weight)
-                met[:] += losses
+                met[:] += self._learn(table)
 
-        self.source.for_each(learn)
+        self.source.for_each(learn, learner.key if settings.shuffle else None)
         if not self.weight:
             raise ValueError("There is nothing to fit: no rows, or sample_weight is zero for all.")
         model = learner.model(settings)
@@ -144,34 +194,43 @@ class Training:
             if settings.guarded and table.weight:
                 self.learner.observe(table, moments, settings)
 
-    def _watch(self, table: Table, met: Floats) -> None:
-        """Raise if the plain rule diverges. A sample raises suspicion, and a pass confirms it."""
+    def _learn(self, table: Table) -> Floats:
+        """``Learner.learn``, raising if it diverges."""
         learner, settings = self.learner, self.settings
-        if settings.guarded and np.isfinite(met).all():
-            return
-        model, losses = learner.model(settings), learner.losses(settings)
-        zero = model._replace(thetas=np.zeros_like(model.thetas))
-        idlers, last = [zero], len(self.history) + 1 == self.stopping.max_iter
-        if self._started is not None and self._started.thetas.any() and not learner.idle:
-            idlers.append(self._started)
-        for rows in table.spread(256, 8), table:
-            worst = np.maximum(met, mean_losses(rows, rows.weight, model, losses)).max()
-            for idler in idlers if not worst < BLOW_UP * learner.idle else []:
-                idle = mean_losses(rows, rows.weight, idler, losses).max()
-                learner.idle = max(learner.idle, float(idle))
-            # What a sample misses shows in the next epoch's losses, if there is one.
-            doubt = last and rows is not table and misses_a_column(rows, model.center, model.thetas)
-            if worst <= BLOW_UP * learner.idle and not doubt:
-                return
+        may_recover = not settings.guarded and (settings.decays or self._adapts)
+        before = (learner.states.copy(), learner.key) if may_recover else None
+        losses = learner.learn(table, settings)
+        self.overshot_on = None
+        if settings.guarded and np.isfinite(losses).all():
+            return losses
+        if not self._overshoot(table, losses / table.weight):
+            return losses
         table.check_values()
-        longest = 1.0 + table.longest_row(np.zeros(table.width), np.ones(table.width))
-        safe = (1 - settings.momentum) / (2 * longest * table.weights.max(initial=1.0))
-        costs, theta = np.append(self.history, met.mean()), np.roll(model.powers()[0], 1)
-        raise DivergenceError(
-            f"The descent diverged in epoch {len(costs)}: the step is too large for this data. "
-            f'eta0={safe:.3g} with learning_rate="invscaling" works, and so does standardize=True.',
-            DescentResult(theta, costs, len(costs), False, learner.rules(settings)[0].eta),
-        )
+        if before is not None:
+            # The epoch is taken again with the limit, which would slow every ordinary one.
+            learner.states[...], learner.key = before
+            losses = learner.learn(table, replace(settings, max_derivative=_MAX_DERIVATIVE))
+            excess = self._overshoot(table, 0.0)
+            if not excess or can_recover(learner, settings, table, excess, self._horizon()):
+                self.overshot_on = table if excess else None
+                return losses
+        costs = [*self.history, float(losses.mean() / table.weight)]
+        raise divergence_error(learner, settings, table, costs)
+
+    def _overshoot(self, table: Table, met: Floats | float) -> float:
+        is_last = len(self.history) + 1 == self.stopping.max_iter
+        return overshoot(self.learner, self.settings, table, met, self._started, is_last)
+
+    @property
+    def _adapts(self) -> bool:
+        return self.settings.schedule == "adaptive" and self.stopping.tol is not None
+
+    def _horizon(self) -> Horizon:
+        epochs_left = self.stopping.max_iter - len(self.history)
+        steps_left = max(_RECOVERY_STEPS, epochs_left * self.n_rows / self.settings.batch_size)
+        steps = self.learner.steps + steps_left
+        rate = _LEAST_ADAPTIVE_RATE if self._adapts else self.learner.rate_at(self.settings, steps)
+        return Horizon(steps, rate, is_checked=not self.stopping.open_ended)
 
     def _measure(self) -> None:
         """Stop near the optimum, or when even a steady rate of progress would not get there."""
