@@ -1,5 +1,6 @@
 """Streams and Dask. Files are made in a temporary folder, which is then removed."""
 
+import contextlib
 import os
 import tempfile
 from functools import partial
@@ -24,6 +25,18 @@ files = sorted(pathlib.Path(sys.argv[1]).iterdir())[: int(sys.argv[2])]
 fastgd.GDRegressor().fit_stream((a[:, 1:], a[:, 0]) for a in map(numpy.load, files))
 status = pathlib.Path("/proc/self/status").read_text()
 print(int(status.split("VmHWM:")[1].split()[0]) / 1000)
+"""
+SCAN_MEMORY = """
+import pathlib, sys, fastgd, pyarrow.parquet
+from benchmarks.contests.large import plain_batches
+def megabytes(name):
+    return int(pathlib.Path("/proc/self/status").read_text().split(name)[1].split()[0]) / 1000
+folder, way = sys.argv[1:]
+chunks = fastgd.scan(folder, "y") if way == "scan" else plain_batches(folder)
+fastgd.GDRegressor().fit([[0.0], [1.0]], [0.0, 1.0])  # loads the libraries and the compiler
+before = megabytes("VmRSS:")
+fastgd.GDRegressor().fit_stream(chunks)
+print(megabytes("VmHWM:") - before)
 """
 
 
@@ -97,17 +110,78 @@ def parquet(share):
         yield Contest(str(workload), calls, loss, lowest=loss(peers.normal_equations(X, y)))
 
 
+def write_parquet(folder, share):
+    """Nine files of two million rows, which is 3 GB. Return a label for them."""
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    workload = Workload("raw", 2 * 10**6, 20).scaled(share)
+    X, y = workload.make()
+    table = pa.table({"y": y, **{f"x{j}": column for j, column in enumerate(X.T)}})
+    for k in range(9):
+        pyarrow.parquet.write_table(table, f"{folder}/{k}.parquet")
+    return str(workload._replace(rows=9 * len(y)))
+
+
+def plain_batches(folder):
+    """The generator that a user would write."""
+    import pyarrow.parquet
+
+    for path in sorted(Path(folder).iterdir()):
+        for batch in pyarrow.parquet.ParquetFile(path, pre_buffer=False).iter_batches():
+            yield batch.drop_columns("y"), batch["y"]
+
+
+@group("A fit over scan, against one over a plain generator of Parquet batches", least=1)
+def scan(share):
+    """The memory that each adds to the process is measured too, on Linux."""
+    with tempfile.TemporaryDirectory() as folder:
+        label, fit = write_parquet(folder, share), fastgd.GDRegressor().fit_stream
+        calls = {
+            OURS: lambda: fit(fastgd.scan(folder, "y")),
+            "iter_batches": lambda: fit(plain_batches(folder)),
+        }
+        yield Contest(label, calls)
+        ours, plain = (float(run_python(SCAN_MEMORY, folder, way)) for way in ("scan", "plain"))
+        yield f"Memory added by the fit: {ours:.0f} MB with scan, {plain:.0f} MB without."
+
+
+@contextlib.contextmanager
+def local_cluster():
+    """Two worker processes."""
+    from distributed import Client
+
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    # Starting workers sets OMP_NUM_THREADS=1 in this process too, which later groups would obey.
+    with mock.patch.dict(os.environ), Client(n_workers=2, **options) as client:
+        yield client
+
+
+@group("A pass over many Dask blocks, against Dask's own X.T @ X", least=1 / 1.2)
+def dask_blocks(share):
+    """Persisted blocks of 1,000 rows and 20 columns, so that scheduling is most of the cost."""
+    import dask.array as da
+
+    count = max(20, int(2000 * share))
+    for place, scheduler in ("threads", contextlib.nullcontext), ("a local cluster", local_cluster):
+        with scheduler():
+            X = da.random.default_rng(0).normal(size=(1000 * count, 20), chunks=(1000, 20))
+            X, y = X.persist(), X.sum(axis=1).persist()
+            calls = {
+                OURS: partial(fastgd.GDRegressor().fit, X, y),
+                "X.T @ X": lambda X=X: (X.T @ X).compute(),
+            }
+            yield Contest(f"{count:,} blocks on {place}", calls)
+
+
 @group("Dask, against dask-ml and dask.array.linalg.lstsq", least=5)
 def dask(share):
     """Blocks persisted on a local cluster of two worker processes."""
     import dask.array as da
-    from distributed import Client
 
     workload = Workload("raw", 2 * 10**6, 50).scaled(share)
     X, y = workload.make()
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    # Starting workers sets OMP_NUM_THREADS=1 in this process too, which later groups would obey.
-    with mock.patch.dict(os.environ), Client(n_workers=2, **options) as client:
+    with local_cluster() as client:
 
         def spread(array):
             parts = np.array_split(array, 16)
