@@ -3,7 +3,7 @@
 import contextlib
 import datetime
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ def blaming(part: str) -> Iterator[None]:
 
 def _refuse_masked(values: Any, name: str) -> None:
     """``np.asarray`` drops the mask of an array, and those of the rows in a list."""
-    if isinstance(values, list | tuple) and any(
+    if isinstance(values, Sequence) and any(
         issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, values))
     ):
         masks = [([row], np.ma.getmask(item)) for row, item in enumerate(values)]
@@ -52,10 +52,11 @@ def _refuse_masked(values: Any, name: str) -> None:
 
 
 def _refuse_other_objects(array: Array, name: str, label: Any) -> None:
-    if not any(issubclass(kind, _NOT_REAL) for kind in set(map(type, array.flat))):
+    refused = (*_NOT_REAL, type(pandas.NA)) if (pandas := sys.modules.get("pandas")) else _NOT_REAL
+    if not any(issubclass(kind, refused) for kind in set(map(type, array.flat))):
         return
     for index, cell in np.ndenumerate(array):
-        if isinstance(cell, _NOT_REAL):
+        if isinstance(cell, refused):
             cell_name = place(name, *(*index, label)[:2]) if index else name
             raise ValueError(f"{cell_name} holds {cell!r}, which is not a real number.")
 

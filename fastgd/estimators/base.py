@@ -4,7 +4,7 @@ A fit works on its own objects and sets all of its attributes at the very end, s
 an interrupt leaves the estimator as it was.
 """
 
-import copy
+import functools
 import math
 from typing import Any
 
@@ -17,7 +17,7 @@ from fastgd.data.cells import as_numbers, check_finite
 from fastgd.data.chunked import cluster, dask_rows
 from fastgd.data.gpu import device
 from fastgd.data.labels import as_text, require_same_labels, require_same_target_order
-from fastgd.data.memory.containers import as_matrix, check_shape, is_sparse
+from fastgd.data.memory.containers import Matrix, as_matrix, check_shape, is_sparse
 from fastgd.data.memory.features import Features
 from fastgd.data.moments import Moments
 from fastgd.data.polynomial import MAX_DEGREE, Basis, term_names
@@ -52,6 +52,11 @@ def _as_coefficients(values: Any, name: str) -> Array:
             "sklearn.base.clone."
         )
     return as_numbers(values, name)
+
+
+def _predict(model: Model, flat: bool, n_jobs: int | None, matrix: Matrix) -> Floats:
+    fitted = Features(matrix, model.basis, n_jobs).predict(model.center, model.thetas)
+    return fitted[:, 0] if flat else fitted
 
 
 class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
@@ -263,17 +268,16 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
         flat = len(model.thetas) == 1 and (is_sparse(self.coef_) or np.ndim(self.coef_) == 1)
         if dask_rows.is_dask(X):
             check_shape(X.shape, "X")
-            self._check_columns(X.shape[1], dask_rows.labels_of(X))
-            frozen = copy.copy(self).set_params(n_jobs=1)
-            return cluster.map_rows(frozen.predict, X, () if flat else (len(model.thetas),))
+            self._check_columns(X.shape[1], dask_rows.declared_labels(X))
+            predict = functools.partial(_predict, model, flat, 1)  # Dask runs a task on each core
+            return cluster.map_rows(predict, X, () if flat else (len(model.thetas),))
         if device.is_on_device(X):
             self._check_columns(X.shape[-1], None)
             fitted = device.predict(X, model.basis, model.center, model.thetas)
-        else:
-            matrix = as_matrix(X, self.n_jobs)
-            self._check_columns(matrix.layout.width, matrix.labels)
-            fitted = Features(matrix, model.basis, self.n_jobs).predict(model.center, model.thetas)
-        return fitted[:, 0] if flat else fitted
+            return fitted[:, 0] if flat else fitted
+        matrix = as_matrix(X, self.n_jobs)
+        self._check_columns(matrix.layout.width, matrix.labels)
+        return _predict(model, flat, self.n_jobs, matrix)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the coefficient of determination, R squared, averaged over the targets.

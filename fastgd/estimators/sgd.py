@@ -205,9 +205,9 @@ class SGDRegressor(SGDParameters):
         basis = self._basis(table.n_features, settings.objective, settings.standardize)
         table = table.require_rows().expanded(basis)
         start = self._start(table, basis) if hasattr(self, "coef_") else None
-        if fitted and self._settings_fingerprint == settings.fingerprint and start is not None:
+        if fitted and start is not None and self._keeps_scaling(settings, basis):
             learner = self._learner.copy()
-            if start is not self._model:
+            if start is not self._model or self._settings_fingerprint != settings.fingerprint:
                 learner.place(start)
         else:
             learner = self._new_learner(table, settings, basis, start, self._draw_key())
@@ -217,7 +217,7 @@ class SGDRegressor(SGDParameters):
             training.run(lambda training: False)
         if training.overshot_on is not None:
             warn(
-                "The step is too large as yet, and the model is far off. It should recover on more "
+                "The step is too large as yet, and the model is far off. It may recover on more "
                 "rows, as the step decays. standardize=True never overshoots.",
                 ConvergenceWarning,
             )
@@ -228,6 +228,15 @@ class SGDRegressor(SGDParameters):
             feeder = RowFeeder(learner, settings, table.features.matrix.arrays[0].dtype)
             self._feeder = feeder, _PARAMETERS(self), self._as_published()
         return self
+
+    def _keeps_scaling(self, settings: Settings, basis: Basis | None) -> bool:
+        """Whether the statistics of the rows so far are those that these settings need."""
+        old, new = self._settings_fingerprint, settings.fingerprint
+        last = self._learner.basis
+        same_basis = basis is None or last is None or basis.movable == last.movable
+        return same_basis and all(
+            old[k] == new[k] for k in ("fit_intercept", "standardize", "guarded")
+        )
 
     def _as_published(self) -> bytes | None:
         plain = type(self.coef_) is type(self.intercept_) is np.ndarray
@@ -392,8 +401,8 @@ def _shortfall(training: Training) -> str:
     distance = f"about {excess:.1%}" if excess < 100 else "perhaps far"
     if not training.stopping.near_optimum:
         return (
-            f"{start} on a plateau {distance} above the optimal objective. The rows may be sorted: "
-            "shuffle them across chunks, or use GDRegressor, for which their order does not matter."
+            f"{start} on a plateau {distance} above the optimal objective. The rows may be sorted, "
+            "or the columns correlated or unscaled. GDRegressor is held up by none of these."
         )
     return (
         f"{start}, {distance} above the optimal objective; the aim is {PROMISE:.0%}. Stochastic "

@@ -128,14 +128,59 @@ def test_rows_that_were_shuffled_apart_are_refused(scheduler, plane):
             GDRegressor().fit(*parts)
 
 
+@pytest.mark.parametrize("options", [{"broadcast": True}, {"shuffle_method": "tasks"}], ids=str)
+def test_joins_whose_order_depends_on_the_partitions(plane, tmp_path, options):
+    dd.from_pandas(plane.assign(key=np.arange(20_000) % 50), 8).to_parquet(tmp_path)
+    lookup = dd.from_pandas(pd.DataFrame({"key": range(50)}), 2)
+    X, y, _ = SELECTIONS["plain"](dd.read_parquet(tmp_path).merge(lookup, on="key", **options))
+    assert_finds_the_plane(X, y)
+    with pytest.raises(ValueError, match="same merge or shuffle"):
+        GDRegressor().fit(X, y.values)
+
+
+def test_an_index_pairs_rows_only_if_it_is_unique(scheduler, plane):
+    frame = dd.from_pandas(plane.assign(key=np.arange(20_000) % 50), 4)
+    unique, repeated = frame.set_index("w"), frame.set_index("key")
+    assert_finds_the_plane(unique[["a", "chunks"]], unique["y"].persist())
+    with pytest.raises(ValueError, match="same merge or shuffle"):
+        GDRegressor().fit(repeated[["a", "chunks"]], repeated["y"].persist())
+
+
+def test_targets_in_memory_are_refused_beside_a_frame(plane):
+    X, y, _ = SELECTIONS["plain"](plane.set_index("unused"))  # which from_pandas will sort
+    with pytest.raises(ValueError, match="Make it a column"):
+        GDRegressor().fit(dd.from_pandas(X, 3), y)
+
+
+def test_partitions_that_are_counted_late(plane):
+    with dask.config.set(scheduler="sync"):
+        frame = dd.from_pandas(plane, 12).repartition(partition_size="300kB")
+        assert_finds_the_plane(*SELECTIONS["plain"](frame))
+
+
+@pytest.mark.filterwarnings("error:X comes through")
+def test_predictions_of_a_slice_and_of_a_merge(scheduler, plane):
+    model = GDRegressor().fit(*SELECTIONS["plain"](plane))
+    X, y, _ = SELECTIONS["plain"](dd.from_pandas(plane, 6).loc[3000:15_000])
+    assert_allclose(model.predict(X).compute(), y.compute())
+    with pytest.warns(UserWarning, match="Persist the frame"):
+        model.predict(merged(plane)[["a", "chunks"]])
+    X, y, _ = SELECTIONS["plain"](merged(plane).persist())
+    assert_allclose(model.predict(X).compute(), y.compute())
+
+
 def test_frames_from_parquet(scheduler, plane, tmp_path):
     dd.from_pandas(plane, 8).to_parquet(tmp_path)
     X, y, weights = SELECTIONS["plain"](dd.read_parquet(tmp_path))
     assert_finds_the_plane(X, y, weights)
-    assert_finds_the_plane(X, y.persist())
-    assert_finds_the_plane(X, y.repartition(npartitions=3))
     assert_finds_the_plane(X.values, y)
-    assert_finds_the_plane(X, y.values, plane["w"].to_numpy())
+    assert_finds_the_plane(X, y.values, weights)
+    for frame in (
+        dd.read_parquet(tmp_path).persist(),
+        dd.read_parquet(tmp_path).repartition(npartitions=3),
+    ):
+        assert_finds_the_plane(frame[["a", "chunks"]], frame["y"])
+        assert_finds_the_plane(frame[["a", "chunks"]], frame["y"].values)
     assert_allclose(GDRegressor().fit(X, y).predict(X).compute(), plane["y"])
 
 

@@ -195,6 +195,7 @@ BAD_X = {
         lambda X: with_cell(X, np.datetime64("2020-01-01")).tolist(),
         "column 1, row 7 holds",
     ),
+    "NA cell": (lambda X: with_cell(X, pd.NA), "column 1, row 7 holds <NA>"),
     "duration cell": (lambda X: with_cell(X, np.timedelta64(3, "D")), "column 1, row 7 holds"),
     "time cell": (lambda X: frame(with_cell(X, datetime.time(3))), "'c1', row 7 holds"),
     "complex cell": (lambda X: with_cell(X, np.complex64(1j)), "column 1, row 7 holds"),

@@ -125,6 +125,17 @@ def test_files_that_disagree_are_named(tmp_path, opener, second, message):
     assert_allclose(GDRegressor().fit_stream(scan(opener(tmp_path), "y", ["a"])).coef_, 2)
 
 
+def test_a_dataset_may_declare_an_added_column_or_lie_in_memory(tmp_path):
+    write(tmp_path, {"a": [0], "y": [0]}, {"a": [1], "added": [2], "y": [3]})
+    schema, parquet = pq.read_schema(tmp_path / "1.parquet"), pyarrow.dataset.ParquetFileFormat()
+    buffered = [parquet.make_fragment(pa.py_buffer((tmp_path / "1.parquet").read_bytes()))]
+    for dataset in (
+        pyarrow.dataset.dataset(tmp_path, schema),
+        pyarrow.dataset.FileSystemDataset(buffered, schema, parquet),
+    ):
+        assert rows_of(scan(dataset, "y", missing="drop")).values.tolist() == [[1, 2, 3]]
+
+
 def test_empty_files_and_null_columns_have_no_say_in_the_types(tmp_path):
     nothing = {"a": pa.array([], pa.string())}
     write(tmp_path, nothing, {"a": [None], "y": [0]}, {"a": [0.5], "y": [1]})
@@ -149,6 +160,7 @@ def test_partition_columns_come_from_below_the_path(tmp_path, monkeypatch, start
     root = tmp_path / "split=train"
     for k, name in enumerate(["year=2023/rate=0.5", "year=2024/rate=0.5", "year=2024/rate=1"]):
         (write(root / name, {"a": [k], "y": [0]}) / "_SUCCESS").touch()
+    write(root / "_temporary/rate=0.5", {"a": [9], "y": [0]})
     monkeypatch.chdir(root)
     start = f"{root}/" if start == "absolute" else start
     source = [start + p for p in path] if isinstance(path, list) else start + path or "."

@@ -67,6 +67,39 @@ def test_no_history_of_a_scale_ends_far_worse_than_a_constant(knots, size, degre
     assert replayed(X, y, size, degree=degree) < 3 * y.var()
 
 
+@pytest.mark.parametrize("size", [1, 50])
+@pytest.mark.parametrize("outlier", [100, 1000])
+def test_an_outlying_target_does_not_hide_a_jump(rng, outlier, size):
+    X, y = idling_sensor(rng, np.where(np.arange(3000) < 1000, 1e-6, 1.0))
+    model, spoiled = SGDRegressor("huber", random_state=0), y + 1e6 * (np.arange(3000) == outlier)
+    for chunk in chunks(X, spoiled, size):
+        model.partial_fit(*chunk)
+    assert np.mean((model.predict(X) - y) ** 2) < 1.2
+
+
+def test_a_change_of_settings_does_not_hide_a_jump(rng):
+    X, y = idling_sensor(rng, np.where(np.arange(3000) < 1000, 1e-6, 1.0))
+    model = SGDRegressor(random_state=0).partial_fit(X[:1000], y[:1000]).set_params(loss="huber")
+    assert np.mean((model.partial_fit(X[1000:], y[1000:]).predict(X) - y) ** 2) < 1.2
+
+
+def test_a_model_that_extrapolates_well_is_kept():
+    t = np.arange(2000.0)
+    assert replayed(t[:, None], t**2, 20, degree=2) < 1e-10 * np.var(t**2)
+
+
+@pytest.mark.parametrize("loss", ["huber", "quantile"])
+def test_a_robust_fit_outlasts_one_wild_value_and_finds_a_rare_level(base, loss):
+    (X, y), rare = base, np.arange(1000) % 333 == 7
+    X, y = np.c_[X, rare], y + 50 * rare
+    assert SGDRegressor(loss, max_iter=20, random_state=0).fit(X, y).converged_
+    X[800, 2] = 99
+    model = SGDRegressor(loss, random_state=0)
+    for chunk in chunks(X, y, 50):
+        model.partial_fit(*chunk)
+    assert_allclose(model.coef_[:3], [1, 2, 3], atol=0.2)
+
+
 def test_large_coefficients_that_are_needed_are_kept(rng):
     X = rng.standard_normal((10_000, 2))
     y = X[:, 1] + 0.1 * rng.standard_normal(len(X))
@@ -206,9 +239,15 @@ def test_an_overshoot_that_is_not_undone_is_a_divergence(regression, options, ep
         model.set_params(random_state=0, **options).fit(*regression)
 
 
+def test_an_average_that_took_in_an_overshoot_is_not_convergence(regression):
+    model = SGDRegressor(standardize=False, eta0=1.0, average=True, tol=1e-3, random_state=1)
+    with pytest.raises(DivergenceError):
+        model.fit(*regression)
+
+
 def test_partial_fit_warns_until_it_has_recovered(regression):
     model = SGDRegressor(learning_rate="optimal", alpha=0.01, standardize=False, random_state=0)
-    with pytest.warns(ConvergenceWarning, match="should recover"):
+    with pytest.warns(ConvergenceWarning, match="may recover"):
         model.partial_fit(*regression)
     assert model.partial_fit(*regression).score(*regression) > 0.99
 

@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,19 +11,21 @@ from fastgd.data.cells import blaming
 from fastgd.data.chunked.blocks import Blocks
 from fastgd.data.chunked.dask_rows import (
     DaskRows,
-    block_lengths,
+    declared_labels,
     is_dask,
     is_frame,
-    labels_of,
+    is_shuffled_anew,
     new_name,
+    shuffled_apart,
     with_whole_rows,
 )
 from fastgd.data.chunked.mixing import interleaved, stratified_groups
 from fastgd.data.labels import as_text
-from fastgd.data.memory.containers import as_values
+from fastgd.data.memory.containers import Matrix, as_matrix, as_values
 from fastgd.data.memory.features import NO_ROWS
 from fastgd.data.memory.table import Table
 from fastgd.extras import require
+from fastgd.warn import warn
 
 T = TypeVar("T")
 _FAN_IN = 8  # sums that one task adds
@@ -33,20 +35,31 @@ def _as_they_are(block: int, parts: dict[str, Any]) -> dict[str, Any]:
     return parts
 
 
-def _read(parts: dict[str, Any], labels: list[Any] | None, n_jobs: int | None) -> Table:
-    """A block as a table. Dask does not check that its parts and its columns are as declared."""
-    X = parts["X"]
-    for name, other in parts.items():
-        is_indexed = hasattr(X, "iloc") and hasattr(other, "iloc")
-        if other.shape[0] != X.shape[0] or (is_indexed and not X.index.equals(other.index)):
-            raise ValueError(
-                f"{name} is misaligned with X: their blocks hold different rows. Take both from "
-                "one frame, or call compute_chunk_sizes() on arrays."
-            )
-    table = Table.read(X, parts["y"], parts.get("sample_weight"), n_jobs)
-    if labels is not None and as_text(table.labels) != as_text(labels):
-        raise ValueError(f"X has the columns {table.labels}, but the frame declares {labels}.")
-    return table
+def _require_declared(matrix: Matrix, labels: list[Any] | None) -> None:
+    if labels is not None and as_text(matrix.labels) != as_text(labels):
+        raise ValueError(f"X has the columns {matrix.labels}, but the frame declares {labels}.")
+
+
+class _BlockReader(NamedTuple):
+    """Makes a table of a block, whose parts and columns Dask does not check against each other."""
+
+    labels: list[Any] | None
+    paired_by_index: list[str]
+
+    def __call__(self, parts: dict[str, Any], n_jobs: int | None) -> Table:
+        X = parts["X"]
+        for name, other in parts.items():
+            is_indexed = hasattr(X, "iloc") and hasattr(other, "iloc")
+            if other.shape[0] != X.shape[0] or (is_indexed and not X.index.equals(other.index)):
+                raise ValueError(
+                    f"{name} is misaligned with X: their blocks hold different rows. Pass columns "
+                    "of one frame, or call compute_chunk_sizes() on arrays."
+                )
+            if name in self.paired_by_index and not X.index.is_unique:
+                raise shuffled_apart(name)
+        table = Table.read(X, parts["y"], parts.get("sample_weight"), n_jobs)
+        _require_declared(table.features.matrix, self.labels)
+        return table
 
 
 def _naming(block: int) -> Any:
@@ -54,10 +67,10 @@ def _naming(block: int) -> Any:
 
 
 def _summarize(
-    function: Callable[[Table], T], labels: list[Any] | None, block: int, parts: dict[str, Any]
+    function: Callable[[Table], T], read: _BlockReader, block: int, parts: dict[str, Any]
 ) -> T | None:
     with _naming(block):
-        table = _read(parts, labels, 1)  # Dask already runs a task on each core
+        table = read(parts, 1)  # Dask already runs a task on each core
         return function(table) if table.n_rows else None
 
 
@@ -75,7 +88,7 @@ class Cluster(Blocks):
         if X.ndim != 2:
             raise ValueError("X must be 2-D. Reshape your data to a column for each feature.")
         self.n_jobs = n_jobs
-        self.labels = labels_of(X)
+        self.labels = declared_labels(X)
         self.n_features = int(X.shape[1])
         others = {"y": y} if weights is None else {"y": y, "sample_weight": weights}
         for name, part in others.items():
@@ -84,13 +97,14 @@ class Cluster(Blocks):
                 raise ValueError(f"{name} must have a value for each row of X; got {part!r}.")
         self.flat = others["y"].ndim == 1
         self.n_targets = 1 if self.flat else int(others["y"].shape[1])
-        self.target_labels = None if self.flat else labels_of(y)
+        self.target_labels = None if self.flat else declared_labels(y)
         self._rows = DaskRows(X, others)
+        self._read = _BlockReader(self.labels, self._rows.paired_by_index)
 
     def total(self, function: Callable[[Table], T]) -> T:
         """Add up a function's values over the blocks, in a tree of tasks on the workers."""
         rows, spec = self._rows, require("dask.task_spec", "dask")
-        summarize = functools.partial(_summarize, function, self.labels)
+        summarize = functools.partial(_summarize, function, self._read)
         tasks = rows.tasks(summarize, range(rows.n_blocks))
         level = list(tasks)
         while len(level) > 1:
@@ -109,7 +123,7 @@ class Cluster(Blocks):
         tasks = self._rows.tasks(_as_they_are, blocks)
         for block, parts in zip(blocks, self._rows.compute(tasks, list(tasks)), strict=True):
             with _naming(block):
-                table = _read(parts, self.labels, self.n_jobs)
+                table = self._read(parts, self.n_jobs)
             if table.n_rows:
                 yield block, table
 
@@ -140,20 +154,27 @@ class Cluster(Blocks):
             raise
 
 
-def _map(function: Callable[[Any], Any], block: Any, columns: tuple[int, ...]) -> Any:
-    return function(block) if block.shape[0] else np.empty((0, *columns))
+def _map_block(
+    function: Callable[[Matrix], Any], labels: list[Any] | None, blank: Any, block: Any
+) -> Any:
+    if not block.shape[0]:
+        return blank
+    matrix = as_matrix(block, 1)
+    _require_declared(matrix, labels)
+    return function(matrix)
 
 
-def map_rows(function: Callable[[Any], Any], X: Any, columns: tuple[int, ...]) -> Any:
+def map_rows(function: Callable[[Matrix], Any], X: Any, columns: tuple[int, ...]) -> Any:
     """A lazy array of a function's values on each block, each with the shape (rows, *columns)."""
-    dask, arrays = require("dask", "dask"), require("dask.array", "dask")
-    blocks = X.to_delayed() if is_frame(X) else with_whole_rows(X).to_delayed().ravel()
-    shared = dask.delayed(function, traverse=False)
-    sizes = block_lengths(X) or [np.nan] * len(blocks)
-    parts = [
-        arrays.from_delayed(
-            dask.delayed(_map)(shared, block, columns), (size, *columns), np.float64
+    blank = np.empty((0, *columns))
+    apply = functools.partial(_map_block, function, declared_labels(X), blank)
+    if not is_frame(X):
+        chunks = X.chunks[0], *columns
+        dropped = [] if columns else [1]
+        return with_whole_rows(X).map_blocks(apply, chunks=chunks, drop_axis=dropped, meta=blank)
+    if not X.known_divisions and is_shuffled_anew(X):
+        warn(
+            "X comes through a merge or shuffle, whose rows Dask orders anew each time, so these "
+            "predictions will not line up with its other columns. Persist the frame first."
         )
-        for block, size in zip(blocks, sizes, strict=True)
-    ]
-    return arrays.concatenate(parts, allow_unknown_chunksizes=True)
+    return X.map_partitions(apply, meta=blank, enforce_metadata=False)

@@ -5,6 +5,7 @@ apart, and two from one Parquet folder would be cut into different partitions.
 """
 
 import itertools
+import re
 import uuid
 from collections import ChainMap, Counter
 from collections.abc import Callable, Hashable, Iterable
@@ -14,10 +15,10 @@ import numpy as np
 
 from fastgd.data.memory.containers import as_values
 from fastgd.extras import require
-from fastgd.lazy import lazy
 
-# The tasks of Dask's shuffles that leave a partition's rows in the order of their arrival.
-_UNORDERED_SHUFFLES = {"diskshuffle", "p2pshuffle", "hashjoinp2p"}
+# The tasks of the frames' shuffles and joins. The order in which they leave a partition's rows
+# depends on their arrival, or on how the optimiser cut the input.
+_REORDERING = re.compile(r"[a-z0-9]+shuffle|broadcastjoin|hashjoinp2p")
 
 
 def is_dask(X: Any) -> bool:
@@ -30,7 +31,7 @@ def is_frame(X: Any) -> bool:
     return type(X).__module__.startswith("dask.dataframe")
 
 
-def labels_of(X: Any) -> list[Any] | None:
+def declared_labels(X: Any) -> list[Any] | None:
     """The names of the columns of a Dask frame, or None for an array."""
     return list(X.columns) if is_frame(X) else None
 
@@ -47,36 +48,41 @@ def block_lengths(collection: Any) -> tuple[int, ...] | None:
     return tuple(collection.chunks[0])
 
 
-def _shuffles(collection: Any) -> set[str]:
-    """The names of the unordered shuffles that a collection's rows come through."""
+def shuffles_of(collection: Any) -> set[str]:
+    """The names of the shuffles and joins that a collection's rows come through."""
     if not is_dask(collection):
         return set()
     key_split = require("dask.utils", "dask").key_split
     names = {key[0] for key in collection.__dask_graph__() if isinstance(key, tuple)}
-    return {name for name in names if key_split(name) in _UNORDERED_SHUFFLES}
+    return {name for name in names if _REORDERING.fullmatch(key_split(name))}
 
 
-def _require_same_shuffles(X: Any, others: dict[str, Any]) -> None:
-    """Refuse rows that were shuffled apart before they came here, which no later check can see."""
-    shuffles = _shuffles(X)
-    for name, other in others.items():
-        # Frames with known divisions have a real index, which is compared block by block.
-        is_indexed = all(is_frame(part) and part.known_divisions for part in (X, other))
-        if not is_indexed and _shuffles(other) != shuffles:
-            raise ValueError(
-                f"{name} may be misaligned with X: they do not come through the same merge or "
-                "shuffle, and Dask orders the rows anew in each. Pass columns of one Dask frame, "
-                "without converting them to arrays or persisting them apart."
-            )
+def is_shuffled_anew(frame: Any) -> bool:
+    """Whether each computation orders the rows anew. A persisted shuffle keeps only its name."""
+    graph, shuffles = frame.__dask_graph__(), shuffles_of(frame)
+    tasks = tuple, require("dask.task_spec", "dask").Task
+    return any(key[0] in shuffles and isinstance(graph[key], tasks) for key in graph)
 
 
-def _in_partitions_of(X: Any, other: Any) -> Any:
-    """A frame or series cut where X is, or None if their rows can only be paired by position."""
-    if not (is_frame(X) and is_frame(other)):
-        return None
-    if X.known_divisions and other.known_divisions and X.divisions != other.divisions:
-        return other.repartition(divisions=X.divisions, force=True)
-    return other if other.npartitions == X.npartitions else None
+def shuffled_apart(name: str) -> ValueError:
+    """The error for rows that were shuffled apart before they came here."""
+    return ValueError(
+        f"{name} may be misaligned with X: they do not come through the same merge or shuffle, "
+        "and Dask orders the rows anew in each. Put them in one Dask frame and pass its columns, "
+        "without converting them to arrays or persisting them apart."
+    )
+
+
+def _in_partitions_of(X: Any, frame: Any, name: str) -> Any:
+    """A frame or series, cut where the frame X is."""
+    if X.known_divisions and frame.known_divisions and X.divisions != frame.divisions:
+        return frame.repartition(divisions=X.divisions, force=True)
+    if frame.npartitions != X.npartitions:
+        raise ValueError(
+            f"{name} is misaligned with X: they have {frame.npartitions} and {X.npartitions} "
+            "partitions, and no divisions to match them by. Take both from one frame."
+        )
+    return frame
 
 
 def _as_array(values: Any, name: str) -> Any:
@@ -87,6 +93,20 @@ def _as_array(values: Any, name: str) -> Any:
     if is_dask(values):
         return values
     return require("dask.array", "dask").from_array(values, chunks=-1, name=False)
+
+
+def _measured(array: Any) -> Any:
+    """An array whose blocks have known lengths, which may take a pass to find."""
+    return array if block_lengths(array) else array.copy().compute_chunk_sizes()
+
+
+def _in_blocks(array: Any, lengths: tuple[int, ...], name: str) -> Any:
+    array = _measured(array)
+    if len(array) != sum(lengths):
+        raise ValueError(
+            f"{name} is misaligned with X: X has {sum(lengths)} rows, but {name} has {len(array)}."
+        )
+    return array.rechunk({0: lengths})
 
 
 def _by_name(*partitions: Any, names: list[str]) -> dict[str, Any]:
@@ -110,6 +130,8 @@ class DaskRows:
     """A task graph, and for each block of rows the keys of its parts.
 
     Frames travel in one dictionary for each partition. Arrays have a key each.
+    ``paired_by_index`` names the parts that were shuffled apart from X, and so are its rows only if
+    each block's index is equal and unique.
     """
 
     def __init__(self, X: Any, others: dict[str, Any]) -> None:
@@ -117,36 +139,56 @@ class DaskRows:
         self._scheduler = require("dask.base", "dask").get_scheduler(collections=[X])
         self._graph: dict[Hashable, Any] = {}
         self._keys: dict[str, list[Hashable]] = {}
-        _require_same_shuffles(X, others)
-        self.n_blocks = X.npartitions if is_frame(X) else X.numblocks[0]
-        self._lengths = block_lengths(X)
-        cut = {name: _in_partitions_of(X, part) for name, part in others.items()}
-        frames = {name: frame for name, frame in cut.items() if frame is not None}
+        self._uses: Counter[Hashable] = Counter()  # how many tasks need each key
+        shuffles = shuffles_of(X)
+        self.paired_by_index = [name for name in others if shuffles_of(others[name]) != shuffles]
+        for name in self.paired_by_index:
+            if not all(is_frame(part) and part.known_divisions for part in (X, others[name])):
+                raise shuffled_apart(name)
         if is_frame(X):
-            self._add_frames(X, frames)
-        arrays = {} if is_frame(X) else {"X": X}
-        for name in [name for name in others if name not in frames]:
-            arrays[name] = self._in_blocks_of(X, _as_array(others[name], name), name)
-        self._add_arrays(arrays)
+            self._join_to_frame(X, others)
+        else:
+            self._join_to_array(X, {name: _as_array(part, name) for name, part in others.items()})
+        wanted = list(self._keys.values())
+        dependencies = require("dask.optimization", "dask").cull(self._graph, wanted)[1]
+        self._uses.update(itertools.chain(*wanted, *dependencies.values()))
 
-    def _add_frames(self, X: Any, frames: dict[str, Any]) -> None:
-        joined = X.map_partitions(
-            _by_name,
-            *frames.values(),
-            names=["X", *frames],
-            meta=(None, object),
-            enforce_metadata=False,
-        )
-        # This drops unused columns from what is read. A full optimisation would also join small
-        # files into larger partitions, differently for each reader.
-        joined = joined.simplify()
+    @property
+    def n_blocks(self) -> int:
+        """The number of blocks of rows."""
+        return len(next(iter(self._keys.values())))
+
+    def _join_to_frame(self, X: Any, others: dict[str, Any]) -> None:
+        frames, arrays = {}, {}
+        for name, part in others.items():
+            if is_frame(part):
+                frames[name] = _in_partitions_of(X, part, name)
+            elif is_dask(part):
+                arrays[name] = part
+            else:  # from_pandas sorts the rows, so even a table that X was made from may differ
+                raise ValueError(f"{name} may be misaligned with X. Make it a column of X's frame.")
+        options = {"meta": (None, object), "enforce_metadata": False}
+        joined = X.map_partitions(_by_name, *frames.values(), names=["X", *frames], **options)
+        # Either drops unused columns from what is read. A full optimisation also joins small files
+        # into partitions, as it has for any array, but differently for each reader.
+        joined = joined.simplify() if frames else joined.optimize()
         self._graph.update(joined.__dask_graph__())
         self._keys["frames"] = joined.__dask_keys__()
+        if arrays:
+            tasks = self.tasks(_length, range(self.n_blocks))
+            lengths = tuple(self.compute(tasks, list(tasks)))
+            self._add_arrays({name: _in_blocks(a, lengths, name) for name, a in arrays.items()})
+
+    def _join_to_array(self, X: Any, arrays: dict[str, Any]) -> None:
+        for name, array in arrays.items():
+            # Unknown lengths are taken to agree if the counts do. Each block is checked anyway.
+            if array.numblocks[0] != X.numblocks[0] or (block_lengths(X) and block_lengths(array)):
+                X = _measured(X)
+                arrays[name] = _in_blocks(array, X.chunks[0], name)
+        self._add_arrays({"X": X} | arrays)
 
     def _add_arrays(self, arrays: dict[str, Any]) -> None:
         """Optimise the arrays together, so that a task which several of them need runs once."""
-        if not arrays:
-            return
         flatten = require("dask.core", "dask").flatten
         merge = require("dask.highlevelgraph", "dask").HighLevelGraph.merge
         arrays = {name: with_whole_rows(array) for name, array in arrays.items()}
@@ -155,28 +197,6 @@ class DaskRows:
         optimize = require("dask.array", "dask").optimize
         self._graph.update(optimize(graph, list(keys.values())))
         self._keys |= keys
-
-    def _in_blocks_of(self, X: Any, values: Any, name: str) -> Any:
-        """An array, cut where X is."""
-        is_known = self._lengths and block_lengths(values)
-        if values.numblocks[0] == self.n_blocks and not is_known:
-            return values  # lengths cost a pass to find, and each pair of blocks is checked anyway
-        if self._lengths is None:
-            self._lengths = self._find_lengths(X)
-        if block_lengths(values) is None:
-            values = values.copy().compute_chunk_sizes()
-        if values.shape[0] != sum(self._lengths):
-            raise ValueError(
-                f"{name} is misaligned with X: X has {sum(self._lengths)} rows, but {name} has "
-                f"{values.shape[0]}."
-            )
-        return values.rechunk({0: self._lengths})
-
-    def _find_lengths(self, X: Any) -> tuple[int, ...]:
-        if not is_frame(X):
-            return tuple(X.copy().compute_chunk_sizes().chunks[0])
-        tasks = self.tasks(_length, range(self.n_blocks))
-        return tuple(self.compute(tasks, list(tasks)))
 
     def tasks(self, function: Callable[..., Any], blocks: Iterable[int]) -> dict[Hashable, Any]:
         """For each block, the task ``function(block, parts)``, with X, y and weights by name."""
@@ -195,13 +215,6 @@ class DaskRows:
             is_private = isinstance(node, self._task_spec.Task) and self._uses[key] == 1
             inputs[name] = node if is_private else self._task_spec.TaskRef(key)
         return inputs
-
-    @lazy
-    def _uses(self) -> Counter[Hashable]:
-        """How many tasks need each key, if every block gets a task."""
-        wanted = list(self._keys.values())
-        dependencies = require("dask.optimization", "dask").cull(self._graph, wanted)[1]
-        return Counter(itertools.chain(*wanted, *dependencies.values()))
 
     def compute(self, tasks: dict[Any, Any], keys: list[Any]) -> list[Any]:
         """Run further tasks, with as much of the graph as they need."""

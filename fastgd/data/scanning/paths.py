@@ -29,10 +29,13 @@ def _has_wildcard(text: str) -> bool:
     return glob.escape(text) != text
 
 
-def _matches(pattern: str) -> list[str]:
-    """What a glob names, but for markers such as ``_SUCCESS``, which Arrow skips in folders."""
-    found = sorted(glob.glob(pattern, recursive=True))
-    found = [path for path in found if not PurePath(path).name.startswith("_")]
+def _matches(pattern: str, n_fixed: int) -> list[str]:
+    """What a glob names, less the likes of ``_SUCCESS`` and ``_temporary``, which Arrow skips."""
+    found = [
+        path
+        for path in sorted(glob.glob(pattern, recursive=True))
+        if not any(part.startswith("_") for part in PurePath(path).parts[n_fixed:])
+    ]
     if not found:
         raise FileNotFoundError(f"No file matches {pattern}.")
     return found
@@ -52,7 +55,7 @@ def _files_below(path: str) -> Iterator[tuple[File, Sequence[str]]]:
         parts = tuple(itertools.takewhile(lambda part: not _has_wildcard(part), parts))
     files: dict[str, File] = {}  # by path, since ** matches both a folder and its files
     parquet = datasets.ParquetFileFormat()
-    for match in _matches(path) if is_glob else [path]:
+    for match in _matches(path, len(parts)) if is_glob else [path]:
         # Given a schema, Arrow opens no file.
         listing = datasets.dataset(match, pa.schema([]), parquet, filesystem)
         files |= {name: File(name, listing.filesystem, parquet, {}) for name in listing.files}

@@ -1,5 +1,6 @@
 """The three kinds of table that ``scan`` reads in batches: files, other datasets, lazy frames."""
 
+import functools
 import json
 import os
 import re
@@ -171,28 +172,27 @@ class LazyFrame:
 
 
 def _open_dataset(dataset: Any) -> Reader:
-    datasets = require("pyarrow.dataset", "arrow")
-    if not (isinstance(dataset, datasets.FileSystemDataset) and dataset.files):
+    """A dataset's files themselves, unless it holds more than Arrow would infer from them."""
+    pa, datasets = require("pyarrow", "arrow"), require("pyarrow.dataset", "arrow")
+    has_files = isinstance(dataset, datasets.FileSystemDataset) and dataset.files
+    if not has_files or "<Buffer>" in dataset.files:
         return Dataset(dataset, {})
-    declared = dataset.schema
-
-    def stored_schema(path: str) -> Any:
-        return dataset.format.inspect(path, dataset.filesystem)
-
-    if not set(stored_schema(dataset.files[0])) <= set(declared):
+    inspect = functools.partial(dataset.format.inspect, filesystem=dataset.filesystem)
+    declared, first = set(dataset.schema), set(inspect(dataset.files[0]))
+    if not first <= declared:
         return Dataset(dataset, {})  # the user chose this schema, so its casts are wanted
     try:
         fragments = list(dataset.get_fragments())
     except ValueError:  # Arrow gives none for a dataset with a filter
-        return Dataset(dataset, {path: stored_schema(path) for path in dataset.files})
-    pa, files = require("pyarrow", "arrow"), []
+        return Dataset(dataset, {path: inspect(path) for path in dataset.files})
+    files = []
     for fragment in fragments:
         keys = datasets.get_partition_keys(fragment.partition_expression)
-        partition = {name: pa.scalar(keys[name]) for name in declared.names if name in keys}
-        groups = (
-            [group.id for group in fragment.row_groups] if _is_parquet(dataset.format) else None
-        )
+        partition = {name: pa.scalar(keys[name]) for name in dataset.schema.names if name in keys}
+        groups = [part.id for part in fragment.row_groups] if _is_parquet(dataset.format) else None
         files.append(File(fragment.path, dataset.filesystem, dataset.format, partition, groups))
+    if any(field.name not in files[0].partition for field in declared - first):
+        return Dataset(dataset, {})  # the user added a column, which is null where a file lacks it
     return Files(files)
 
 

@@ -1,21 +1,12 @@
 """The bookkeeping around stochastic steps, compiled because a stream may bring single rows."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fastgd.kernels.machine.arrays import Floats
 from fastgd.kernels.machine.jit import inline, kernel
-from fastgd.kernels.steps.rule import (
-    CLOCK,
-    INTERCEPT,
-    LAG,
-    MASS,
-    SHRUNK,
-    TARGET_MEAN,
-    TARGET_VARIANCE,
-    TARGET_WEIGHT,
-    TOTAL,
-    WEIGHTS,
-)
+from fastgd.kernels.steps.rule import CLOCK, INTERCEPT, LAG, MASS, SHRUNK, TOTAL, WEIGHTS
 
 # Rows of the running statistics, with a column for each term. The mean is ORIGIN + OFFSET.
 # A KURTOSIS of NaN is unknown, and stays so.
@@ -25,17 +16,19 @@ WEIGHT, ROWS, PRECISION = range(3)  # in COUNTS
 # A chunk's statistics have one more row: how far apart each term's values may be and still count
 # as one, or -1 for a term that varies within the chunk. PRECISION times the value is added to it.
 RESOLUTION = STATISTICS
-# A term's outlying values lie at about z ** 2 = its kurtosis. Once that nears the squared length of
-# a whole row, their steps are truncated, they count for less than their due, and the fit is biased.
-# So a term's gain is lowered until its kurtosis is this share of that length, or a Laplace's 6.
-TAIL_SHARE, ORDINARY_KURTOSIS = 0.5, 6.0
-# The relative norm of a model is the sum of its squared standardised coefficients, over y's
-# variance. A true model of uncorrelated terms has at most 1, whatever rows come.
-PLAUSIBLE_NORM = 2.0
-SUDDEN_GROWTH = 1.5  # of that norm in one chunk, which is suspect at any size
-# Sampling moves the norm by a few times the new rows' share of the weight. Treating that as growth
-# would wear down the large, cancelling coefficients that correlated terms need.
-SAMPLING_GROWTH = 4.0
+# A term's scale jumps if its mean square in m new rows is over 2 + 14 / m times what it was. For
+# one row that is four standard deviations. Slower growth is undone by the average's forgetting.
+JUMP, JUMP_OF_ONE_ROW = 2.0, 14.0
+JUMP_SHARE = 0.25  # of the predictions' mean square, below which such terms can do little harm
+
+
+class GainRule(NamedTuple):
+    """How the gains follow from the statistics."""
+
+    standardize: bool
+    intercept: bool
+    ridge: float  # what the L2 penalty adds to each term's curvature
+    most_kurtosis: float  # a term with more has its gain lowered in proportion
 
 
 def new_chunk(d: int) -> Floats:
@@ -77,18 +70,17 @@ def _mean_square(running: Floats, j: int) -> float:
 
 
 @kernel
-def set_gains(d: int, intercept: bool, ridge: float, running: Floats, states: Floats) -> float:
+def set_gains(d: int, rule: GainRule, running: Floats, states: Floats) -> float:
     """Set the gain of each term that has one, and return the mean squared length of a scaled row.
 
-    A gain is the inverse of the term's curvature: its mean square, or its tail's, plus ``ridge``.
+    A gain is the inverse of the term's curvature: its mean square, or its tail's, plus the ridge.
     """
-    length = 1.0 * intercept
-    most_kurtosis = max(ORDINARY_KURTOSIS, TAIL_SHARE * (d + 1))
+    length = 1.0 * rule.intercept
     for j in range(d):
         if running[GAIN, j] > 0.0:
             square = _mean_square(running, j)
-            tail = running[VARIANCE, j] * (running[KURTOSIS, j] / most_kurtosis)
-            gain = 1.0 / ((tail if tail > square else square) + ridge)
+            tail = running[VARIANCE, j] * (running[KURTOSIS, j] / rule.most_kurtosis)
+            gain = 1.0 / ((tail if tail > square else square) + rule.ridge)
             for state in states:  # the L1 penalty that is due is a multiple of the gain
                 state[SHRUNK, j] *= gain / running[GAIN, j]
             running[GAIN, j] = gain
@@ -97,15 +89,7 @@ def set_gains(d: int, intercept: bool, ridge: float, running: Floats, states: Fl
 
 
 @kernel
-def follow(
-    d: int,
-    chunk: Floats,
-    standardize: bool,
-    intercept: bool,
-    ridge: float,
-    running: Floats,
-    states: Floats,
-) -> float:
+def follow(d: int, chunk: Floats, rule: GainRule, running: Floats, states: Floats) -> float:
     """Merge a chunk's statistics into the running ones, and rescale without moving the model.
 
     Return the mean squared length of a scaled row; or -1, changing nothing, if a value is unfit.
@@ -113,6 +97,7 @@ def follow(
     for j in range(d):
         if not abs(chunk[ORIGIN, j]) <= 1e150:
             return -1.0
+    standardize, intercept = rule.standardize, rule.intercept
     first = running[COUNTS, WEIGHT] == 0.0
     running[COUNTS, WEIGHT] += chunk[COUNTS, WEIGHT]
     running[COUNTS, ROWS] += chunk[COUNTS, ROWS]
@@ -143,75 +128,47 @@ def follow(
             running[GAIN, j] = 0.0
         elif running[GAIN, j] == 0.0:
             running[GAIN, j] = 1.0
-    return set_gains(d, intercept, ridge, running, states) if standardize else raw_length
+    return set_gains(d, rule, running, states) if standardize else raw_length
 
 
 @inline
-def _relative_norm(d: int, centered: bool, running: Floats, state: Floats) -> float:
-    """The squared standardised coefficients over y's variance, for the iterate or the average."""
-    clock, last, average = state[CLOCK], 0.0, 0.0
-    per_mass = 1.0 / clock[MASS] if clock[MASS] > 0.0 else 0.0
-    for j in range(d):
-        last += (state[WEIGHTS, j] + state[LAG, j]) ** 2 * _mean_square(running, j)
-        average += (state[TOTAL, j] * per_mass) ** 2 * _mean_square(running, j)
-    size = clock[TARGET_VARIANCE] + (0.0 if centered else clock[TARGET_MEAN] ** 2)
-    return float(max(last, average) / max(size, 1e-300))
-
-
-@inline
-def _keep_standardized(
-    d: int, old_running: Floats, old: Floats, running: Floats, state: Floats
-) -> None:
-    """Let no coefficient's standardised size be above what it was."""
-    for j in range(d):
-        before, after = _mean_square(old_running, j), _mean_square(running, j)
-        had_scale = old_running[GAIN, j] > 0.0 and before > 0.0
-        factor = np.sqrt(before / after) if had_scale else 1.0
-        for row in range(TOTAL + 1):
-            if not abs(state[row, j]) <= abs(old[row, j] * factor):
-                state[row, j] = old[row, j] * factor
+def _new_mean_square(chunk: Floats, running: Floats, j: int) -> float:
+    """The mean square of term j in a chunk, about the running centre."""
+    distance = (chunk[ORIGIN, j] - running[CENTER, j]) + chunk[OFFSET, j]
+    return float(chunk[VARIANCE, j] + distance * distance)
 
 
 @kernel
-def limit_growth(
-    d: int,
-    weight: float,
-    targets: Floats,
-    centered: bool,
-    old_running: Floats,
-    old_states: Floats,
-    running: Floats,
-    states: Floats,
-) -> None:
-    """After a change of scale, shrink any model that has grown out of proportion to its target.
+def find_jumps(
+    d: int, chunk: Floats, running: Floats, states: Floats, factors: Floats, squares: Floats
+) -> bool:
+    """Whether terms whose scale jumps in this chunk make much of some model's predictions there.
 
-    A term that has hardly varied takes a large coefficient from mere noise. When the term does
-    vary, its standardised coefficient grows, and y's variance does not. The coefficients are then
-    rescaled as in the normalised updates of Ross, Mineiro and Langford (2013).
-
-    ``targets`` has a row of (mean, variance) for each target, over new rows of this ``weight``.
+    ``squares`` receives each term's mean square so far. ``factors`` receives that over its value
+    with the chunk, for a term that jumps, and 1 for any other.
     """
-    for k in range(len(states)):
-        old, state, clock = old_states[k], states[k], states[k, CLOCK]
-        clock[TARGET_WEIGHT] += weight
-        share = weight / clock[TARGET_WEIGHT]
-        apart = targets[k, 0] - clock[TARGET_MEAN]
-        clock[TARGET_MEAN] += share * apart
-        variance = _merged_variance(clock[TARGET_VARIANCE], targets[k, 1], apart, share)
-        clock[TARGET_VARIANCE] = variance
-        if old[CLOCK, TARGET_WEIGHT] == 0.0:  # nothing to compare with
-            continue
-
-        before = _relative_norm(d, centered, old_running, old)
-        after = _relative_norm(d, centered, running, state)
-        ceiling = max(PLAUSIBLE_NORM, before * (1.0 + SAMPLING_GROWTH * share))
-        if not after <= min(ceiling, SUDDEN_GROWTH * before):
-            _keep_standardized(d, old_running, old, running, state)
-            # The intercept is the prediction at the terms' mean, so it follows the mean of y.
-            shift = share * apart if centered else 0.0
-            state[WEIGHTS, d + INTERCEPT] = old[WEIGHTS, d + INTERCEPT] + shift
-            state[LAG, d + INTERCEPT] = old[LAG, d + INTERCEPT]
-            state[TOTAL, d + INTERCEPT] = old[TOTAL, d + INTERCEPT] + shift * clock[MASS]
+    share = chunk[COUNTS, WEIGHT] / (running[COUNTS, WEIGHT] + chunk[COUNTS, WEIGHT])
+    # While there are few rows, it is also a jump to double the mean square of them all.
+    limit = min(JUMP + JUMP_OF_ONE_ROW / chunk[COUNTS, ROWS], 1.0 + 1.0 / share)
+    found = False
+    for j in range(d):
+        old, new = _mean_square(running, j), _new_mean_square(chunk, running, j)
+        squares[j], factors[j] = old, 1.0
+        if running[GAIN, j] > 0.0 and old > 0.0 and not new <= limit * old:
+            factors[j] = old / (old + share * (new - old)) if new < 1e290 else 0.0
+            found = True
+    if not found:
+        return False
+    for state in states:
+        for row in (WEIGHTS, TOTAL):
+            jumping = every = 0.0
+            for j in range(d):
+                part = state[row, j] ** 2 * _new_mean_square(chunk, running, j)
+                every += part
+                jumping += part if factors[j] < 1.0 else 0.0
+            if not (jumping <= JUMP_SHARE * every < np.inf):
+                return True
+    return False
 
 
 @kernel

@@ -66,7 +66,6 @@ SHRUNK = 3  # how far the L1 penalty has moved each coefficient
 CLOCK = 4
 STATE_ROWS = 5
 STEPS, MASS, OWED = 0, 1, 2  # in CLOCK: steps taken, weight in TOTAL, L1 penalty due to a column
-TARGET_WEIGHT, TARGET_MEAN, TARGET_VARIANCE = 3, 4, 5  # in CLOCK: the running moments of y
 
 # Slots. Centring makes a sparse row's step dense, but always along gain * center: the multiple of
 # that vector is kept in SHIFT, and the whole vector's product with the centre in CENTERED.

@@ -21,6 +21,7 @@ from fastgd.kernels.steps.online import (
     ROWS,
     VARIANCE,
     WEIGHT,
+    GainRule,
 )
 from fastgd.kernels.steps.rule import (
     CLOCK,
@@ -29,7 +30,6 @@ from fastgd.kernels.steps.rule import (
     OWED,
     SHRUNK,
     STEPS,
-    TARGET_WEIGHT,
     TOTAL,
     WEIGHTS,
     Rule,
@@ -38,9 +38,12 @@ from fastgd.kernels.steps.rule import (
 from fastgd.solvers.model import Model
 from fastgd.solvers.rates import largest_curvature
 from fastgd.solvers.stepper import Stepper, new_state
+from fastgd.solvers.stochastic.scale_jumps import shrink_noise
 from fastgd.solvers.stochastic.settings import Settings, Terrain
 
 _MEDIAN_SIZE = 0.6745  # of a standard normal value
+# The median of fewer rows may be an outlier, and counts as no more than this multiple of the scale.
+_MEDIAN_ROWS, _MOST_RISE = 8, 4.0
 _TAIL_ROWS = 2048  # enough to meet the outliers of any term whose kurtosis is in the hundreds
 
 
@@ -48,6 +51,15 @@ def _some(table: Table) -> Table:
     """A sample of the rows, in a form that is cheap to read many times."""
     some = table.spread(2048)
     return some if some.features.terms else some.dense
+
+
+def _statistics(table: Table, moments: Moments) -> Floats:
+    """A table's counts, means and variances, as ``kernels.steps.online`` takes them."""
+    d, chunk = moments.width, online.new_chunk(moments.width)
+    chunk[:3, :d] = moments.origin[:d], moments.offset[:d], moments.variance[:d]
+    chunk[COUNTS, WEIGHT] = moments.weight
+    chunk[COUNTS, ROWS] = table.n_rows if table.counted is None else table.counted.size
+    return chunk
 
 
 @dataclass
@@ -126,31 +138,31 @@ class Learner:
     def forget_statistics(self) -> None:
         """Let the next rows alone decide the scaling."""
         self.running[[OFFSET, VARIANCE, COUNTS, KURTOSIS]] = 0.0
-        self.states[:, CLOCK, TARGET_WEIGHT] = 0.0
         self.steepest = self.idle = 0.0
 
-    def ridge(self, settings: Settings) -> float:
-        """What the L2 penalty adds to each term's curvature. The targets share their gains."""
-        return settings.ridge(self.width, float(self.scales.max()))
+    def gain_rule(self, settings: Settings) -> GainRule:
+        """How the terms are scaled. Targets share their gains, and the least scale slows none."""
+        return settings.gain_rule(self.width, float(self.scales.min()))
 
     def observe(self, table: Table, moments: Moments, settings: Settings) -> None:
         """Let the scaling follow a table, whose moments these are."""
-        d, objective, seen = self.width, settings.objective, self.running[COUNTS, ROWS]
-        before = self.running.copy(), self.states.copy()
-        kurtosis = table.spread(_TAIL_ROWS).kurtosis(moments.mean[:d], moments.variance[:d])
-        moments = self._share_basis(moments.diagonal())
-        chunk = online.new_chunk(d)
+        d, seen = self.width, self.running[COUNTS, ROWS]
+        moments, kurtosis = moments.diagonal(), np.zeros(d)
+        if settings.follows_tails and table.n_rows > 1:
+            kurtosis = table.spread(_TAIL_ROWS).kurtosis(moments.mean[:d], moments.variance[:d])
+        if seen:
+            with np.errstate(over="ignore", invalid="ignore"):  # a jump may be of any size
+                chunk = _statistics(table, moments.in_basis(self.basis))
+            rows, losses = table.in_basis(self.basis), self.losses(settings)
+            shrink_noise(rows, chunk, self.running, self.states, losses, self.scales)
+
+        moments = self._share_basis(moments)
+        chunk = _statistics(table, moments)
         rounding = moments.term_rounding(CONSTANT_ULPS * moments.precision)
         chunk[RESOLUTION, :d] = np.where(moments.constant, rounding, -1.0)
-        chunk[:3, :d] = moments.origin[:d], moments.offset[:d], moments.variance[:d]
         chunk[KURTOSIS, :d] = kurtosis
-        chunk[COUNTS, WEIGHT] = moments.weight
-        chunk[COUNTS, ROWS] = table.n_rows if table.counted is None else table.counted.size
-        options = settings.standardize, objective.fit_intercept, self.ridge(settings)
-        self.length = online.follow(d, chunk, *options, self.running, self.states) or 1.0
-        targets = np.column_stack([moments.mean[d:], moments.variance[d:]])
-        after = self.running, self.states
-        online.limit_growth(d, moments.weight, targets, settings.centered, *before, *after)
+        rule = self.gain_rule(settings)
+        self.length = online.follow(d, chunk, rule, self.running, self.states) or 1.0
         doubled = int(self.running[COUNTS, ROWS]).bit_length() > int(seen).bit_length()
         if settings.batch_size > 1 and settings.eta0 is None and (doubled or not self.steepest):
             some = _some(table.in_basis(self.basis))
@@ -205,6 +217,8 @@ class Learner:
         sizes = np.sort(np.abs(residuals), axis=0)
         median = sizes[len(sizes) // 2] / _MEDIAN_SIZE
         found = np.where(median > 0, median, sizes.mean(axis=0))
+        if len(sizes) < _MEDIAN_ROWS:
+            found = np.where(self.scales > 0, np.minimum(found, _MOST_RISE * self.scales), found)
         trust = np.where(self.scales > 0, min(1.0, len(sizes) / min(64.0, 1.0 + self.steps)), 1.0)
         self.scales += trust * (np.where(found > 0, found, self.scales) - self.scales)
 
@@ -217,9 +231,9 @@ class Learner:
         recenter = blank and settings.guarded and settings.objective.fit_intercept
         if settings.needs_scale or recenter:
             self._follow_residuals(table, settings, recenter)
-        if settings.needs_scale and settings.standardize and (ridge := self.ridge(settings)):
-            arguments = self.width, settings.objective.fit_intercept, ridge
-            self.length = online.set_gains(*arguments, self.running, self.states) or 1.0
+        if settings.needs_scale and settings.standardize and settings.objective.penalty.l2:
+            rule = self.gain_rule(settings)  # whose ridge follows the scale
+            self.length = online.set_gains(self.width, rule, self.running, self.states) or 1.0
         scaled = settings.guarded or settings.passive
         stepper = Stepper(table, settings.batch_size, self.scaling if scaled else None)
         self.key += 1

@@ -36,8 +36,7 @@ class RowFeeder:
     def __init__(self, learner: Learner, settings: Settings, dtype: np.dtype[Any]) -> None:
         d, objective = learner.width, settings.objective
         self.learner, self.settings, self.guarded = learner, settings, settings.guarded
-        self.chunk, self.target_moments = online.new_chunk(d), np.zeros((1, 2))
-        self.target = self.target_moments[0, :1]
+        self.chunk, self.target = online.new_chunk(d), np.zeros(1)
         self.dtype = dtype  # of the rows that it takes
         self.chunk[COUNTS, [WEIGHT, ROWS]] = 1.0
         self.chunk[COUNTS, PRECISION] = CONSTANT_ULPS * precision_of(dtype)
@@ -50,9 +49,8 @@ class RowFeeder:
         X = table.features.rows
         scaled = settings.guarded or settings.passive
         scaling = Scaling(running[CENTER], running[GAIN]) if scaled else None
-        options = settings.standardize, objective.fit_intercept, learner.ridge(settings)
-        self.following = d, self.chunk, *options, running, learner.states
-        self.limiting = d, 1.0, self.target_moments, settings.centered
+        self.following = d, self.chunk, learner.gain_rule(settings), running, learner.states
+        self.screening = d, self.chunk, running, learner.states, np.empty(d), np.empty(d)
         self.before = PerSample(), table.data(X), np.empty((1, 0), np.int64), 0, 1
         self.after = scaling, aligned(PLAN_ROWS, 8), state, make_scratch(X, Tiling(1)), self.met
         self.reading = d, state, objective.penalty.l1 > 0, running[CENTER]
@@ -62,12 +60,13 @@ class RowFeeder:
         """Take the step and return the model; or None, with nothing changed."""
         learner = self.learner
         self.row[...], self.target[0], self.met[0, 0] = X, y, 0.0
+        if self.guarded and online.find_jumps(*self.screening):
+            return None
         saved, theta = (learner.running.copy(), learner.states.copy()), np.empty(self.size)
         length, idle, done = learner.length, max(learner.idle, y * y, abs(y)), False
         try:
             if self.guarded:
                 learner.length = online.follow(*self.following) or 1.0
-                online.limit_growth(*self.limiting, *saved, learner.running, learner.states)
                 if abs(learner.length - length) > 1e-12 * length:
                     self.rule = learner.rules(self.settings)[0]
             stochastic_epochs(*self.before, self.rule, *self.after)

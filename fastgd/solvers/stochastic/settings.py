@@ -5,11 +5,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fastgd.kernels.losses import HUGE
+from fastgd.kernels.steps.online import GainRule
 from fastgd.kernels.steps.rule import Rule
 from fastgd.solvers.objective import Objective
 
 # Ending a run of steps touches every term, so a run has at least a row for every few of them.
 _TERMS_PER_ROW, _SHORTEST_RUN = 8, 4
+# A term's outlying values lie at about z ** 2 = its kurtosis. Once that nears the inverse of a
+# row's rate, which is in proportion to width + batch size, their steps are truncated. They then
+# count for less than their due, and the fit is biased. A Laplace's 6 is always allowed.
+_TAIL_SHARE, _ORDINARY_KURTOSIS = 0.5, 6.0
 
 
 class Terrain(NamedTuple):
@@ -50,14 +55,14 @@ class Settings:
         return self.schedule == "optimal" or (self.schedule == "invscaling" and self.power_t > 0)
 
     @property
-    def centered(self) -> bool:
-        """Whether steps are taken about the terms' means."""
-        return self.standardize and self.objective.fit_intercept
-
-    @property
     def passive(self) -> bool:
         """Whether the steps are passive-aggressive ones."""
         return self.schedule in ("pa1", "pa2")
+
+    @property
+    def follows_tails(self) -> bool:
+        """Whether gains allow for heavy tails. A bounded derivative already shortens such steps."""
+        return self.standardize and not self.objective.loss.shape(1.0).is_lipschitz
 
     @property
     def needs_scale(self) -> bool:
@@ -90,14 +95,16 @@ class Settings:
             unit = max(unit, scale / (1.0 if loss.has_kink else loss.high))
         return unit if unit > 1.0 / HUGE else 1.0
 
-    def ridge(self, width: int, scale: float) -> float:
-        """The L2 penalty as the gains count it, in units of the loss's own curvature.
-
-        It is applied once in a run of steps, whose length grows with the width. Counting it for
-        the whole run keeps the decay in one run small, without which the average is biased.
-        """
+    def gain_rule(self, width: int, scale: float) -> GainRule:
+        """How the terms are scaled, given a robust standard deviation of the residuals."""
+        # The L2 penalty is applied once in a run of steps, whose length grows with the width.
+        # Counting it for the whole run keeps one run's decay small, or the average is biased.
         run = max(1.0, width / (_TERMS_PER_ROW * _SHORTEST_RUN))
-        return self.objective.penalty.l2 * run * self.unit_rate(scale)
+        ridge = self.objective.penalty.l2 * run * self.unit_rate(scale)
+        most_kurtosis = math.inf
+        if self.follows_tails:
+            most_kurtosis = max(_ORDINARY_KURTOSIS, _TAIL_SHARE * (width + self.batch_size))
+        return GainRule(self.standardize, self.objective.fit_intercept, ridge, most_kurtosis)
 
     def _schedule(self, terrain: Terrain) -> tuple[float, float, float]:
         """The rule's eta, power and delay."""

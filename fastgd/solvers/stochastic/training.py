@@ -10,6 +10,7 @@ from fastgd.data.memory.table import Table
 from fastgd.data.moments import Moments
 from fastgd.data.polynomial import Basis
 from fastgd.kernels.machine.arrays import Floats
+from fastgd.solvers.divergence import BLOW_UP
 from fastgd.solvers.model import Model
 from fastgd.solvers.objective import mean_losses
 from fastgd.solvers.optimum import strategy
@@ -21,6 +22,7 @@ from fastgd.solvers.stochastic.settings import Settings
 # The "adaptive" schedule divides the rate by the first on each plateau, down to the second.
 _ADAPTIVE_DIVISOR, _LEAST_ADAPTIVE_RATE = 5.0, 1e-6
 _MAX_DERIVATIVE = 1e12  # scikit-learn's limit, by which an overshoot never overflows
+_RECOVERED = 2.0  # times the loss of the zero model, which is the optimum if y is mere noise
 _RECOVERY_STEPS = 1e6  # that are counted on where more rows may come
 # A plateau this far above the optimum is put down to the order of the rows, unless that is random.
 _PLATEAU_EXCESS = 0.05
@@ -65,6 +67,7 @@ class Training:
     overshot_on: Table | None = None  # the latest rows, if the model has yet to recover on them
 
     _started: Model | None = None
+    _has_overshot: bool = False
     _best_score: float = np.inf
     _best_learner: Learner | None = None  # under early stopping
     _epochs_without_gain: int = 0
@@ -206,20 +209,22 @@ class Training:
         if not self._overshoot(table, losses / table.weight):
             return losses
         table.check_values()
+        self._has_overshot = True
         if before is not None:
             # The epoch is taken again with the limit, which would slow every ordinary one.
             learner.states[...], learner.key = before
             losses = learner.learn(table, replace(settings, max_derivative=_MAX_DERIVATIVE))
-            excess = self._overshoot(table, 0.0)
-            if not excess or can_recover(learner, settings, table, excess, self._horizon()):
-                self.overshot_on = table if excess else None
+            ratio = self._overshoot(table, 0.0)
+            if not ratio or can_recover(learner, settings, table, ratio, self._horizon()):
+                self.overshot_on = table if ratio else None
                 return losses
         costs = [*self.history, float(losses.mean() / table.weight)]
         raise divergence_error(learner, settings, table, costs)
 
     def _overshoot(self, table: Table, met: Floats | float) -> float:
         is_last = len(self.history) + 1 == self.stopping.max_iter
-        return overshoot(self.learner, self.settings, table, met, self._started, is_last)
+        multiple = _RECOVERED if self._has_overshot else BLOW_UP
+        return overshoot(self.learner, self.settings, table, met, self._started, is_last, multiple)
 
     @property
     def _adapts(self) -> bool:
