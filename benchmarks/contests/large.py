@@ -166,7 +166,9 @@ def dask_blocks(share):
     for place, scheduler in ("threads", contextlib.nullcontext), ("a local cluster", local_cluster):
         with scheduler():
             X = da.random.default_rng(0).normal(size=(1000 * count, 20), chunks=(1000, 20))
-            X, y = X.persist(), X.sum(axis=1).persist()
+            noise = da.random.default_rng(1).normal(size=1000 * count, chunks=1000)
+            X = X.persist()
+            y = (X.sum(axis=1) + noise).persist()  # a perfect fit would take a second pass
             calls = {
                 OURS: partial(fastgd.GDRegressor().fit, X, y),
                 "X.T @ X": lambda X=X: (X.T @ X).compute(),

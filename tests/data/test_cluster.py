@@ -48,6 +48,13 @@ def test_the_fit_is_that_in_memory(client, table, options):
     assert objective(model.fit(dX, dy, weights), X, y, weights) == pytest.approx(expected, rel=1e-6)
 
 
+def test_arrays_that_are_persisted_on_the_workers(client, table):
+    X, y, _, dy = table
+    dX = da.from_array(X, (700, -1)).persist()
+    for targets in dy.persist(), dy, y:
+        assert_allclose(GDRegressor().fit(dX, targets).coef_, GDRegressor().fit(X, y).coef_)
+
+
 def test_predictions_stay_lazy(client, table):
     X, y, dX, dy = table
     model = GDRegressor().fit(dX, da.stack([dy, -dy], axis=1))

@@ -196,6 +196,9 @@ class DaskRows:
         graph = merge(*(array.__dask_graph__() for array in arrays.values()))
         optimize = require("dask.array", "dask").optimize
         self._graph.update(optimize(graph, list(keys.values())))
+        for key in flatten(list(keys.values())):  # the optimiser drops blocks that are on workers
+            if key not in self._graph:
+                self._graph[key] = graph[key]
         self._keys |= keys
 
     def tasks(self, function: Callable[..., Any], blocks: Iterable[int]) -> dict[Hashable, Any]:
@@ -211,7 +214,7 @@ class DaskRows:
         inputs = {}
         for name, keys in self._keys.items():
             key = keys[block]
-            node = self._graph.get(key)  # a block that is persisted on a cluster has none
+            node = self._graph[key]
             is_private = isinstance(node, self._task_spec.Task) and self._uses[key] == 1
             inputs[name] = node if is_private else self._task_spec.TaskRef(key)
         return inputs
