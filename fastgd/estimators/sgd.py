@@ -23,6 +23,7 @@ from fastgd.solvers.model import Model
 from fastgd.solvers.stochastic.judge import PROMISE
 from fastgd.solvers.stochastic.learner import Learner
 from fastgd.solvers.stochastic.one_row import RowFeeder
+from fastgd.solvers.stochastic.safeguard import new_sketch, safeguarded
 from fastgd.solvers.stochastic.settings import Settings
 from fastgd.solvers.stochastic.training import Stopping, Training
 from fastgd.warn import warn
@@ -212,6 +213,7 @@ class SGDRegressor(SGDParameters):
         else:
             learner = self._new_learner(table, settings, basis, start, self._draw_key())
             learner.states[:, CLOCK, STEPS] = self._learner.steps if fitted else 0.0
+            learner.sketch = new_sketch(table) if start is None and settings.guarded else None
         training = Training(learner, settings, Stopping(1, None, 1, open_ended=True), table, basis)
         with serial_blas(table.width, matrices=settings.batch_size > 1 or table.n_targets > 1):
             training.run(lambda training: False)
@@ -221,7 +223,7 @@ class SGDRegressor(SGDParameters):
                 "rows, as the step decays. standardize=True never overshoots.",
                 ConvergenceWarning,
             )
-        attributes = self._fitted(table, training)
+        attributes = self._fitted(table, training, safeguarded(learner, settings, table))
         attributes["n_samples_seen_"] += self.n_samples_seen_ if fitted else 0
         self._commit(attributes, anew=not fitted)
         if table.n_rows == 1 and RowFeeder.suits(learner, settings) and not table.labels:
@@ -364,9 +366,11 @@ class SGDRegressor(SGDParameters):
             return 0
         return zlib.crc32(source.y[:: 1 + source.n_rows // 1000].tobytes()) + source.n_rows
 
-    def _fitted(self, source: Table | Blocks, training: Training) -> dict[str, Any]:
+    def _fitted(
+        self, source: Table | Blocks, training: Training, model: Model | None = None
+    ) -> dict[str, Any]:
         learner, settings, moments = training.learner, training.settings, training.moments
-        model, flat = learner.model(settings), source.n_targets == 1
+        model, flat = model or learner.model(settings), source.n_targets == 1
         epsilon = learner.epsilons(settings)[0] if flat else np.array(learner.epsilons(settings))
         small = moments is not None and moments.covariance.ndim == 2 and moments.width <= 256
         return self._attributes(source, model, model.powers(), flat) | {

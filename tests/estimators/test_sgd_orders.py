@@ -14,6 +14,7 @@ from benchmarks import tables
 from fastgd import DivergenceError, GDRegressor, SGDRegressor
 from fastgd.data.memory.table import Table
 from fastgd.solvers.losses import LOSSES
+from fastgd.solvers.stochastic import judge
 from tests.oracles import correlated, dense, excess, objective
 
 
@@ -81,6 +82,13 @@ def test_a_change_of_settings_does_not_hide_a_jump(rng):
     X, y = idling_sensor(rng, np.where(np.arange(3000) < 1000, 1e-6, 1.0))
     model = SGDRegressor(random_state=0).partial_fit(X[:1000], y[:1000]).set_params(loss="huber")
     assert np.mean((model.partial_fit(X[1000:], y[1000:]).predict(X) - y) ** 2) < 1.2
+
+
+@pytest.mark.parametrize("degree", [1, 2])
+def test_trends_that_cancel_on_the_latest_rows(degree):
+    t = np.arange(1500.0)
+    X, y = np.c_[t, t**2, np.sqrt(t), t // 500], np.sin(t / 4) + np.sin(t / 60)
+    assert replayed(X, y * (1 + (t > 1400)), 1, degree=degree) < 3 * y.var()
 
 
 def test_a_model_that_extrapolates_well_is_kept():
@@ -173,12 +181,11 @@ def test_ridge_on_word_counts(rng, units, options):
     assert objective(model, X, y) < 1.01 * objective(exact, X, y)
 
 
-def test_an_optimum_that_is_only_estimated_is_no_yardstick(rng):
-    """Over 4,096 terms have no matrix, and the stream allows no other bound."""
-    X, hidden = sparse.random_array((6000, 4200), density=0.002, rng=rng), rng.standard_normal(6000)
-    start = rng.uniform(0, 3e7, 6000)
-    X = sparse.hstack([X, np.c_[start, start + hidden]], format="csr")
-    y = 3 * hidden + X[:, :-2] @ rng.standard_normal(4200)
+def test_an_optimum_that_was_not_reached_is_no_yardstick(rng, monkeypatch):
+    """Over 4,096 terms have no matrix, and three passes end far above where SGD does."""
+    X = sparse.random_array((20_000, 4200), density=0.002, rng=rng, format="csr")
+    y = X @ rng.standard_normal(4200) + rng.standard_normal(20_000)
+    monkeypatch.setattr(judge, "_MAX_PASSES", 3)
     with pytest.warns(ConvergenceWarning):
         model = SGDRegressor(max_iter=20, random_state=0).fit(X, y)
     assert not model.converged_

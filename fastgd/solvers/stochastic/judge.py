@@ -15,6 +15,7 @@ from fastgd.solvers.optimum.solver import solve, solve_moments
 
 PROMISE = 0.01  # a default fit ends within this share of the optimal objective, or says so
 AIM = 0.5 * PROMISE  # the optimum itself is known only roughly
+_MAX_PASSES = 300  # spent on it
 
 
 @dataclass
@@ -58,7 +59,7 @@ class Judge:
 
     def _solve(self, model: Model, epsilons: list[float]) -> FitResult:
         source, moments = self.source.in_basis(model.basis), self.moments.in_basis(model.basis)
-        problem = Problem(source, self.objective, 0.1 * AIM, max_iter=300)
+        problem = Problem(source, self.objective, 0.1 * AIM, max_iter=_MAX_PASSES)
         result = solve_moments(problem, moments) if self._from_moments else None
         if result is None or (result.reason != "converged" and source.repeatable):
             start = Start(model, epsilons, keeps_epsilons=True)

@@ -76,6 +76,7 @@ class Learner:
     steepest: float = 0.0  # the largest curvature, which limits the step of a large batch
     slowdown: float = 1.0  # what the adaptive schedule has left of the step
     idle: float = 0.0  # the largest loss met so far of a model that learns nothing
+    sketch: Floats | None = None  # of ``kernels.steps.sketch``, if it has met every row
 
     @classmethod
     def start(cls, width: int, n_targets: int, key: int) -> Self:
@@ -88,7 +89,9 @@ class Learner:
     def copy(self) -> Self:
         """A copy that can learn without changing this one."""
         states, running = (pad(a, a.shape[-1]) for a in (self.states, self.running))
-        return replace(self, states=states, running=running, scales=np.array(self.scales))
+        sketch = None if self.sketch is None else np.array(self.sketch)
+        scales = np.array(self.scales)
+        return replace(self, states=states, running=running, scales=scales, sketch=sketch)
 
     @property
     def steps(self) -> float:
@@ -139,6 +142,7 @@ class Learner:
         """Let the next rows alone decide the scaling."""
         self.running[[OFFSET, VARIANCE, COUNTS, KURTOSIS]] = 0.0
         self.steepest = self.idle = 0.0
+        self.sketch = None
 
     def gain_rule(self, settings: Settings) -> GainRule:
         """How the terms are scaled. Targets share their gains, and the least scale slows none."""
@@ -183,6 +187,9 @@ class Learner:
             run[:3, :d] = mine.origin[:d], mine.offset[:d], mine.variance[:d]
             for vectors in self.states[:, : TOTAL + 1, : d + 1]:
                 vectors[:] = Model(old, center, vectors).moved(self.basis, center).thetas
+            if self.sketch is not None and self.basis is not None:
+                old_terms = np.column_stack([self.sketch[:, -1], self.sketch[:, :d]])
+                self.sketch[:, :d] = (self.basis.in_terms_of(old) @ old_terms.T)[1:].T
         return moments.in_basis(self.basis)
 
     @property

@@ -16,9 +16,11 @@ from fastgd.kernels.steps import online
 from fastgd.kernels.steps.epochs import PerSample, stochastic_epochs
 from fastgd.kernels.steps.online import CENTER, COUNTS, GAIN, ORIGIN, PRECISION, ROWS, WEIGHT
 from fastgd.kernels.steps.rule import PLAN_ROWS, Scaling
+from fastgd.kernels.steps.sketch import sketch_and_shrink
 from fastgd.solvers.divergence import BLOW_UP
 from fastgd.solvers.model import Model
 from fastgd.solvers.stochastic.learner import Learner
+from fastgd.solvers.stochastic.safeguard import LEAST_ROWS, is_safeguarded
 from fastgd.solvers.stochastic.settings import Settings
 
 
@@ -36,7 +38,8 @@ class RowFeeder:
     def __init__(self, learner: Learner, settings: Settings, dtype: np.dtype[Any]) -> None:
         d, objective = learner.width, settings.objective
         self.learner, self.settings, self.guarded = learner, settings, settings.guarded
-        self.chunk, self.target = online.new_chunk(d), np.zeros(1)
+        self.chunk, self.sketched = online.new_chunk(d), np.ones((1, d + 2))
+        self.target, self.is_safeguarded = self.sketched[0, d:-1], is_safeguarded(settings)
         self.dtype = dtype  # of the rows that it takes
         self.chunk[COUNTS, [WEIGHT, ROWS]] = 1.0
         self.chunk[COUNTS, PRECISION] = CONSTANT_ULPS * precision_of(dtype)
@@ -80,5 +83,13 @@ class RowFeeder:
                 learner.key, learner.idle = learner.key + 1, idle
             else:
                 (learner.running[...], learner.states[...]), learner.length = saved, length
+        if not done:
+            return None
         theta[-2] = theta[-1]  # the intercept for uncentred rows
-        return Model(None, self.origin, theta[None, :-1]) if done else None
+        thetas = theta[None, :-1]
+        if learner.sketch is not None:
+            self.sketched[:, :-2], seen = X, int(learner.running[COUNTS, ROWS])
+            judged = thetas if seen >= LEAST_ROWS and self.is_safeguarded else thetas[:0]
+            options = self.settings.objective.fit_intercept, self.origin, judged
+            sketch_and_shrink(self.sketched, seen - 1, learner.sketch, *options)
+        return Model(None, self.origin, thetas)

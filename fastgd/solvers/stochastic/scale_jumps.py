@@ -46,6 +46,8 @@ def shrink_noise(
             # The root mean square change in the old rows' predictions, if terms are uncorrelated.
             changes = np.sqrt((thetas - shrunk.thetas)[:, :d] ** 2 @ squares)
             costs = np.array(list(map(_cost, losses, changes, scales)))
+            # An outlier may favour either side, so a robust fit keeps only what halves the loss.
+            before *= 2.0 if losses[0].is_lipschitz else 1.0
             helps = before - after > running[COUNTS, WEIGHT] * costs
         for row in rows:
             states[helps, row, : d + 1] *= factors
