@@ -5,22 +5,24 @@ public interface alone, because they also run against older commits.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import fastgd
-from benchmarks.workloads import NARROW, SMALL, TINY, WIDE, Workload
+from benchmarks.workloads import NARROW, SMALL, TINY, WIDE, Panel, Workload
 
 RAW = Workload("raw", 100_000, 30)
 SPARSE = Workload("sparse", 50_000, 10_000, entries=20)
+SHOPS = Panel(200_000, 4, (2000, 50, 7))
+WORKERS = Panel(200_000, 2, (20_000, 3000))
 
 
 class Case(NamedTuple):
     """A workload, and what to do with its X and y."""
 
-    workload: Workload
+    workload: Workload | Panel
     run: Callable[[Any, Any], Any]
     order: str = "C"
 
@@ -61,6 +63,11 @@ def _rows(X, y):
     return [model.partial_fit(X[i : i + 1], y[i : i + 1]) for i in range(500)][-1]
 
 
+@cache
+def _fitted(workload):
+    return fastgd.GDRegressor(n_jobs=1).fit(*workload.make())
+
+
 _epochs = partial(_fit, "SGDRegressor", max_iter=2, tol=None)
 
 CASES = {
@@ -88,5 +95,12 @@ CASES = {
     "SGDRegressor": Case(RAW, _epochs()),
     "SGDRegressor sparse": Case(SPARSE, _epochs(penalty="elasticnet", alpha=1e-4)),
     "SGDRegressor by rows": Case(SMALL, _rows),
+    "GDRegressor factors": Case(SHOPS, _fit("GDRegressor")),
+    "GDRegressor factors huber": Case(SHOPS, _fit("GDRegressor", loss="huber")),
+    "GDRegressor large factors": Case(WORKERS, _fit("GDRegressor")),
+    "GDRegressor weakly linked": Case(WORKERS._replace(chain=True), _fit("GDRegressor")),
+    "GDRegressor imputed": Case(RAW, _fit("GDRegressor", missing="impute")),
+    "SGDRegressor factors": Case(SHOPS, _epochs()),
+    "predict factors": Case(SHOPS, lambda X, y: _fitted(SHOPS).predict(X)),
     "predict": Case(NARROW, lambda X, y: fastgd.predict(X, np.ones(X.shape[1] + 1))),
 }

@@ -5,13 +5,14 @@ import sys
 from pathlib import Path
 
 from benchmarks import report
-from benchmarks.contests import GROUPS, epochs, fits, large, process, stochastic, sweep  # noqa: F401
+from benchmarks.contests import GROUPS, epochs, factors, fits, large, process, stochastic, sweep  # noqa: F401
 from benchmarks.race import OURS, race
 
 DOCS = Path(__file__).parents[1] / "docs"
 CHARTED = (
     "batch sgd sgd_shuffled minibatch least_squares sparse_ridge polynomial lasso sparse_lasso "
-    "huber quantile estimator_epochs sparse_epochs default_sgd one_row stream dask sweep"
+    "huber quantile estimator_epochs sparse_epochs default_sgd one_row stream dask "
+    "factor_fits factor_predictions factor_epochs sweep"
 )
 
 

@@ -17,6 +17,15 @@ def folder() -> Path | None:
     return Path(os.environ["FASTGD_DATA"]) if os.environ.get("FASTGD_DATA") else None
 
 
+def raw_flights(*factors: str) -> tuple[Any, Any]:
+    """A frame of the numbers and these text columns, without the rows that miss a number; and y."""
+    import pandas as pd
+
+    frame = pd.read_parquet(folder() / "flights.parquet")
+    frame = frame.dropna(subset=[*FLIGHT_COLUMNS, "arr_delay"])
+    return frame[[*FLIGHT_COLUMNS, *factors]], frame["arr_delay"].to_numpy()
+
+
 @functools.cache
 def load(name: str) -> tuple[Any, Any]:
     """X and y, unscaled, without the rows that miss a used cell."""

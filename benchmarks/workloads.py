@@ -66,6 +66,51 @@ class Workload(NamedTuple):
         return self._replace(rows=max(int(self.rows * share), min(self.rows, 5000)))
 
 
+class Panel(NamedTuple):
+    """A frame of normal columns and of categories with these numbers of levels.
+
+    Levels are drawn independently, unless the first two factors are a ``chain``: workers sorted
+    along firms, with 5% of their rows at one of the three nearest firms on either side.
+    """
+
+    rows: int
+    columns: int
+    levels: tuple[int, ...]
+    chain: bool = False
+
+    def __str__(self) -> str:
+        sizes = ", ".join(f"{n // 1000}k" if n > 999 else str(n) for n in self.levels)
+        kind = "weakly linked factors" if self.chain else "factors"
+        return f"{Workload('normal', self.rows, self.columns)}, {kind} of {sizes}"
+
+    def make(self) -> tuple[Any, Any]:
+        """X and y."""
+        import pandas as pd
+
+        m, rng = self.rows, np.random.default_rng(self.columns)
+        codes = [rng.integers(0, count, m) for count in self.levels]
+        if self.chain:
+            moves = rng.choice([-3, -2, -1, 1, 2, 3], m) * (rng.random(m) < 0.05)
+            home = codes[0] * self.levels[1] // self.levels[0]
+            codes[1] = np.clip(home + moves, 0, self.levels[1] - 1)
+        effects = [rng.standard_normal(n)[own] for n, own in zip(self.levels, codes, strict=True)]
+        X = {f"x{j}": rng.standard_normal(m) + 0.3 * effects[0] for j in range(self.columns)}
+        y = 3 + sum(X.values()) + sum(effects) + rng.standard_normal(m)
+        for f, (count, own) in enumerate(zip(self.levels, codes, strict=True)):
+            X[f"f{f}"] = pd.Categorical.from_codes(own, range(count))
+        return pd.DataFrame(X), y
+
+    def scaled(self, share: float) -> "Panel":
+        """The same table with a share of the rows, and of the levels of its large factors."""
+        levels = tuple(int(n * share) if n > 999 else n for n in self.levels)
+        return self._replace(rows=int(self.rows * share), levels=levels)
+
+
+PANELS = [
+    Panel(5 * 10**6, 8, (300, 100, 50, 24, 7)),
+    Panel(3 * 10**6, 3, (200_000, 20_000)),
+    Panel(10**6, 2, (100_000, 5000, 10), chain=True),
+]
 EPOCHS = [
     Workload("normal", *shape)
     for shape in [(8 * 10**6, 1), (4 * 10**6, 10), (500_000, 100), (50_000, 1000)]

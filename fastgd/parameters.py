@@ -63,6 +63,13 @@ def _ends(interval: str) -> tuple[float, float]:
     )
 
 
+def check_columns(name: str, value: Any, word: str) -> None:
+    """Require a word, or a collection of columns."""
+    is_collection = isinstance(value, Collection) and not isinstance(value, str)
+    if not (is_collection or _is_among(value, [word])):
+        raise _refuse(name, "a list of names or positions", value, [word])
+
+
 def check_n_jobs(n_jobs: Any) -> None:
     """Require a thread count in scikit-learn's convention."""
     if n_jobs is not None and not (isinstance(n_jobs, _INTEGERS) and n_jobs != 0):

@@ -14,6 +14,10 @@ from fastgd.kernels.pack import KINDS, SWAPPED
 LARGEST = 1e150  # squares, and sums of many squares, must not overflow
 CODES = {np.dtype(kind).newbyteorder(): code + SWAPPED for code, kind in enumerate(KINDS)}
 CODES |= {np.dtype(kind): code for code, kind in enumerate(KINDS)}
+TEXT_ADVICE = (
+    "Convert it to numbers; or, to make it a factor of an estimator's, name it in "
+    "categorical_features when fitting."
+)
 # Cells of an object array that are no real numbers, though NumPy converts many of them to floats.
 _NOT_REAL = (
     *(str, bytes, complex, np.complexfloating),
@@ -37,7 +41,7 @@ def blaming(part: str) -> Iterator[None]:
         raise
 
 
-def _refuse_masked(values: Any, name: str) -> None:
+def refuse_masked(values: Any, name: str) -> None:
     """``np.asarray`` drops the mask of an array, and those of the rows in a list."""
     if isinstance(values, Sequence) and any(
         issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, values))
@@ -76,7 +80,7 @@ def as_numbers(values: Any, name: str, label: Any = None) -> Array:
     """An array of a type that kernels read, or an error that says what it holds."""
     if type(values) is np.ndarray and values.dtype in CODES:
         return values
-    _refuse_masked(values, name)
+    refuse_masked(values, name)
     where = name if label is None else f"{name}, column {label!r}"
     try:
         array = np.asarray(_without_autograd(values) if is_tensor(values) else values)
@@ -93,7 +97,8 @@ def as_numbers(values: Any, name: str, label: Any = None) -> Array:
         raise ValueError(f"Complex data not supported: {where} holds complex numbers.")
     if kind not in "fO":
         what = {"M": "dates", "m": "durations", "V": "records"}.get(kind, "text")
-        raise ValueError(f"{where} holds {what} ({array.dtype}). Convert it to numbers first.")
+        advice = TEXT_ADVICE if what == "text" and name == "X" else "Convert it to numbers first."
+        raise ValueError(f"{where} holds {what} ({array.dtype}). {advice}")
     if kind == "O":
         _refuse_other_objects(array, name, label)
     try:
@@ -125,7 +130,7 @@ def check_finite(values: Floats, name: str, first_row: int = 0, labels: Any = No
 def describe(value: float) -> str:
     """Say what is wrong with an unusable value."""
     if np.isnan(value):
-        return "is NaN or missing. Drop or fill such cells first."
+        return "is NaN or missing. Drop or fill such cells, as the estimators' missing= does."
     if np.isinf(value):
         return f"is infinity ({value}). Drop or replace such cells first."
     return f"is {value:.3g}, too large: its square would overflow. Rescale the column."

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -114,8 +114,8 @@ class Moments:
 
     def standardizing(self, basis: Basis) -> Basis:
         """The basis of this kind that suits the columns whose moments these are."""
-        columns = self._of_columns()
-        return basis.around(columns.mean[: columns.width], columns.deviation)
+        columns, d = self._of_columns(), basis.n_features
+        return basis.around(columns.mean[:d], columns.deviation[:d])
 
     @property
     def mean(self) -> Floats:
@@ -126,6 +126,20 @@ class Moments:
     def variance(self) -> Floats:
         """The variance of each term and target."""
         return self.covariance if self.covariance.ndim == 1 else self.covariance.diagonal()
+
+    @property
+    def has_products(self) -> bool:
+        """Whether the whole covariance matrix is known."""
+        return self.covariance.ndim == 2
+
+    @property
+    def n_values(self) -> int:
+        """The values that are stored."""
+        return self.covariance.size
+
+    def with_matrix(self) -> "Moments":
+        """Moments with products, whose ``covariance`` is the whole matrix."""
+        return self
 
     def mean_from(self, center: Floats) -> Floats:
         """The mean of the terms less ``center``, without the rounding of ``mean``."""
@@ -138,8 +152,10 @@ class Moments:
         squared_error(self.covariance, self.origin, self.offset, *at, means)
         return means
 
-    def __add__(self, other: Self) -> Self:
+    def __add__(self, other: "Moments") -> "Moments":
         """Merge with the moments of other rows (Chan, Golub and LeVeque, 1979)."""
+        if self.has_products != other.has_products:
+            return self.diagonal() + other.diagonal()
         if not (self.weight and other.weight):
             return replace(self if self.weight else other, n_rows=self.n_rows + other.n_rows)
         if self.basis is not None and other.basis is not None and self.basis != other.basis:
@@ -163,13 +179,15 @@ class Moments:
             steady=self._steady_with(other),
         )
 
-    def _steady_with(self, other: Self) -> Mask | None:
+    def _steady_with(self, other: "Moments") -> Mask | None:
         """The columns that are steady in both sets of rows, at the same value."""
         if self.steady is None or other.steady is None:
             return None
-        mine, theirs = (part._of_columns().mean[: len(self.steady)] for part in (self, other))
-        limit = CONSTANT_ULPS * np.maximum(self.precision, other.precision) * np.abs(mine)
-        return self.steady & other.steady & (np.abs(theirs - mine) <= limit)
+        mine, theirs = (part._of_columns() for part in (self, other))
+        own, their = mine.mean[: mine.width], theirs.mean[: mine.width]
+        limit = CONSTANT_ULPS * np.maximum(self.precision, other.precision) * np.abs(own)
+        count = min(len(self.steady), len(other.steady))
+        return self.steady[:count] & other.steady[:count] & (np.abs(their - own) <= limit)[:count]
 
     def compact(self) -> Self:
         """A copy to keep, whose origin is the mean and so no longer a value from any row."""
@@ -178,14 +196,18 @@ class Moments:
         return replace(self, origin=mean, offset=offset, covariance=self.covariance.copy())
 
     def of_terms(self, terms: Indices) -> "Moments":
-        """The diagonal moments of only these terms, as plain columns, and of the targets."""
+        """The moments of only these terms, as plain columns, and of the targets."""
         kept = np.append(terms, np.arange(self.width, len(self.origin)))
-        variance = self.variance[kept]
-        variance[: len(terms)] *= ~self.constant[terms]
-        parts = self.origin[kept], self.offset[kept], variance
+        varies = np.ones(len(kept))
+        varies[: len(terms)] = ~self.constant[terms]
+        if self.covariance.ndim == 1:
+            covariance = self.covariance[kept] * varies
+        else:
+            covariance = self.covariance[np.ix_(kept, kept)] * np.outer(varies, varies)
+        parts = self.origin[kept], self.offset[kept], covariance
         return Moments(self.weight, self.n_rows, len(terms), *parts)
 
-    def diagonal(self) -> Self:
+    def diagonal(self) -> "Moments":
         """The same moments without the covariances."""
         return replace(self, covariance=self.variance.copy())
 
@@ -203,23 +225,34 @@ class Moments:
             basis=None,
         )
 
+    def mapped(self, matrix: Any) -> Self:
+        """The means and covariances of a sparse matrix times the terms and targets."""
+        if self.covariance.ndim == 1:  # as if they were uncorrelated
+            covariance = matrix.power(2) @ self.covariance
+        else:
+            covariance = np.ascontiguousarray(matrix @ (matrix @ self.covariance).T)
+        origin, offset = matrix @ self.origin, matrix @ self.offset
+        return replace(self, origin=origin, offset=offset, covariance=covariance)
+
+    def change_to(self, basis: Basis) -> tuple[Any, Floats]:
+        """The matrix for the terms and targets, and the terms' constants, that give a basis."""
+        from scipy import sparse
+
+        assert self.basis is not None
+        change = basis.in_terms_of(self.basis)
+        targets = sparse.eye_array(len(self.origin) - self.width)
+        linear = sparse.block_diag([change[1:, 1:], targets], format="csr")
+        return linear, change[1:, [0]].toarray().ravel()
+
     def in_basis(self, basis: Basis | None) -> Self:
         """The moments of the same rows in another basis. A bare diagonal is only approximate."""
         if self.basis is None or basis is None or basis == self.basis:
             return self
-        from scipy import sparse
-
-        change = basis.in_terms_of(self.basis)
-        targets = sparse.eye_array(len(self.origin) - self.width)
-        linear = sparse.block_diag([change[1:, 1:], targets], format="csr")
-        origin = linear @ self.origin
-        origin[: self.width] += change[1:, [0]].toarray().ravel()
-        if self.covariance.ndim == 1:
-            covariance = linear.power(2) @ self.covariance
-        else:
-            covariance = np.ascontiguousarray(linear @ (linear @ self.covariance).T)
-        offset = linear @ self.offset
-        return replace(self, origin=origin, offset=offset, covariance=covariance, basis=basis)
+        basis = replace(basis, n_extra=self.basis.n_extra)
+        linear, constants = self.change_to(basis)
+        moved = self.mapped(linear)
+        moved.origin[: self.width] += constants
+        return replace(moved, basis=basis)
 
 
 def surveyed(

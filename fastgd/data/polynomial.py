@@ -96,7 +96,8 @@ class Basis:
     """The monomials of z = (x - shift) * scale, up to a degree.
 
     A basis that is not ``movable`` keeps z = x: penalties and ``fit_intercept=False`` are
-    statements about the coefficients of the plain powers.
+    statements about the coefficients of the plain powers. The monomials are followed by
+    ``n_extra`` terms that no basis changes: gap terms and levels.
     """
 
     degree: int
@@ -104,12 +105,18 @@ class Basis:
     movable: bool
     shift: Floats
     scale: Floats
+    n_extra: int = 0
 
     @classmethod
     def plain(cls, n_features: int, degree: int, interaction_only: bool, movable: bool) -> Self:
         """The powers of x itself."""
         count_terms(n_features, degree, interaction_only)
         return cls(degree, interaction_only, movable, np.zeros(n_features), np.ones(n_features))
+
+    def of_x(self) -> Self:
+        """The same terms of x itself, in a basis that cannot move."""
+        d = self.n_features
+        return replace(self, movable=False, shift=np.zeros(d), scale=np.ones(d))
 
     def __eq__(self, other: object) -> bool:
         if self is other or not isinstance(other, Basis):
@@ -119,13 +126,24 @@ class Basis:
 
     @property
     def n_features(self) -> int:
-        """The number of the user's columns."""
+        """The number of the user's numeric columns."""
         return len(self.shift)
+
+    @property
+    def n_monomials(self) -> int:
+        """The number of polynomial terms."""
+        return len(self._tree.parent) - 1
 
     @property
     def width(self) -> int:
         """The number of terms."""
-        return len(self._tree.parent) - 1
+        return self.n_monomials + self.n_extra
+
+    def _padded(self, values: Floats, extra: float) -> Floats:
+        """Values for the monomials, along the last axis, and then one for each extra term."""
+        if not self.n_extra:
+            return values
+        return np.append(values, np.full((*values.shape[:-1], self.n_extra), extra), axis=-1)
 
     @property
     def is_plain(self) -> bool:
@@ -141,13 +159,13 @@ class Basis:
         shift, scale = np.array(self.shift), np.array(self.scale)
         return Terms(shift, scale, self._tree.parent[1:] - 1, self._tree.factor[1:])
 
-    def expand(self, z: Any, arrays: Any) -> Any:
+    def expand(self, z: Any, arrays: Any, extra: float = 0.0) -> Any:
         """The terms of rows of z, made with an array library other than the kernels."""
-        return self._tree.at(z, arrays)[:, 1:]
+        return self._padded(self._tree.at(z, arrays)[:, 1:], extra)
 
     def term_errors(self, z: Floats, errors: Floats) -> Floats:
         """How far each term can move at z, which is not negative, when z moves by ``errors``."""
-        return self._tree.error_at(z, errors)[1:]
+        return self._padded(self._tree.error_at(z, errors)[1:], 0.0)
 
     def around(self, mean: Floats, deviation: Floats) -> Self:
         """The basis that standardises columns with this mean and standard deviation."""
@@ -179,7 +197,7 @@ class Basis:
         shifted = identity
         for order in range(self.degree, 0, -1):  # the series of ``convert``, as a matrix
             shifted = identity + derivative @ shifted / order
-        return shifted @ sparse.diags_array(self._tree.at(slope))
+        return shifted @ sparse.diags_array(self._padded(self._tree.at(slope), 1.0))
 
     def convert(self, thetas: Floats, to: "Basis | None" = None) -> Floats:
         """Rewrite rows of coefficients, intercept last, for another basis or for plain powers.
@@ -197,11 +215,12 @@ class Basis:
             for order in range(self.degree, 0, -1):
                 shifted = row + np.bincount(quotient, offsets * shifted[node], len(row)) / order
             row[:] = shifted
-        return np.roll(rows * self._tree.at(slope), -1, axis=1)
+        return np.roll(rows * self._padded(self._tree.at(slope), 1.0), -1, axis=1)
 
 
-def term_names(columns: Sequence[str], degree: int, interaction_only: bool) -> list[str]:
+def term_names(columns: Sequence[str], basis: Basis | None) -> list[str]:
     """Names such as ``a``, ``a b`` and ``a^2``."""
+    degree, interaction_only = (basis.degree, basis.interaction_only) if basis else (1, False)
     choose = itertools.combinations if interaction_only else itertools.combinations_with_replacement
     names = list(columns)
     for size in range(2, degree + 1):

@@ -14,6 +14,7 @@ from fastgd.kernels.losses import LossShape
 from fastgd.kernels.machine.arrays import Floats, Indices
 
 if TYPE_CHECKING:
+    from fastgd.data.design.design import Design
     from fastgd.data.memory.table import Table
 
 T = TypeVar("T")
@@ -43,6 +44,18 @@ class Source(Protocol):
     @property
     def target_labels(self) -> list[Any] | None:
         """The names of the targets, if y was a table."""
+
+    @property
+    def design(self) -> "Design | None":
+        """The map from the user's columns to terms, unless they are all numbers without gaps."""
+
+    @property
+    def has_factors(self) -> bool:
+        """Whether some terms are levels. ``moments`` then gives its products in blocks."""
+
+    @property
+    def n_dropped(self) -> int:
+        """The user's rows that were left out for a gap, once they have all been read."""
 
     @property
     def width(self) -> int:
@@ -99,6 +112,9 @@ class Source(Protocol):
         Without ``slopes``, only the sums are wanted.
         """
 
+    def in_design(self, design: "Design") -> Self:
+        """The rows of a source that is still discovering its design, in this one."""
+
     def expanded(self, basis: Basis | None) -> Self:
         """The same rows, with polynomial terms in a basis of this kind that suits them."""
 
@@ -147,6 +163,29 @@ class Chunk(Source, Protocol):
 
     def copy_terms(self) -> "Table":
         """A copy in the host's memory, with the terms as its columns."""
+
+
+class WithoutDesign:
+    """The part of ``Source`` that concerns designs, for rows that are plain numbers."""
+
+    @property
+    def design(self) -> "Design | None":
+        """There is none."""
+        return None
+
+    @property
+    def has_factors(self) -> bool:
+        """Whether the design has any."""
+        return self.design is not None and bool(self.design.factors)
+
+    @property
+    def n_dropped(self) -> int:
+        """No row is left out."""
+        return 0
+
+    def in_design(self, design: "Design") -> Self:
+        """Plain numbers cannot take one up."""
+        raise TypeError("These rows were not read through a design.")
 
 
 def is_mostly_empty(source: Source) -> bool:

@@ -6,7 +6,9 @@ an interrupt leaves the estimator as it was.
 
 import functools
 import math
-from typing import Any
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
@@ -15,28 +17,37 @@ from sklearn.utils.validation import check_is_fitted
 from fastgd import parameters
 from fastgd.data.cells import as_numbers, check_finite
 from fastgd.data.chunked import cluster, dask_rows
+from fastgd.data.chunked.stream import Stream, blaming_chunk, opened
+from fastgd.data.design.change import Change
+from fastgd.data.design.columns import FROM_DTYPE
+from fastgd.data.design.design import Design
+from fastgd.data.design.reader import Encoding, Reader
 from fastgd.data.gpu import device
 from fastgd.data.labels import as_text, require_same_labels, require_same_target_order
-from fastgd.data.memory.containers import Matrix, as_matrix, check_shape, is_sparse
+from fastgd.data.memory.containers import Matrix, check_shape, is_sparse
 from fastgd.data.memory.features import Features
+from fastgd.data.memory.frames import labels_of
 from fastgd.data.moments import Moments
-from fastgd.data.polynomial import MAX_DEGREE, Basis, term_names
+from fastgd.data.polynomial import MAX_DEGREE, Basis
 from fastgd.data.reading import as_source
 from fastgd.data.source import Source
 from fastgd.estimators import storage
 from fastgd.estimators.callbacks import CallbackSupportMixin
+from fastgd.estimators.scoring import is_stream, r_squared, rows_of
 from fastgd.estimators.summary import Summary, centered_form, summarize
-from fastgd.kernels.losses import SQUARED
-from fastgd.kernels.machine.arrays import Array, Floats
+from fastgd.kernels.machine.arrays import Array, Floats, Indices
 from fastgd.solvers.losses import LOSSES
 from fastgd.solvers.model import Model
-from fastgd.solvers.objective import Objective, mean_losses
+from fastgd.solvers.objective import Objective
 from fastgd.solvers.optimum.null_space import collinear_terms
 from fastgd.solvers.penalty import Penalty
 from fastgd.warn import warn
 
 _FLOAT = np.dtype(np.float64)
 _DEFAULT_QUANTILE, _DEFAULT_L1_RATIO = 0.5, 0.15
+# The rows with which a factor may be called an identifier. Early chunks meet mostly new levels.
+_IDENTIFIER_ROWS, _IDENTIFIER_ROWS_SO_FAR = 30, 100_000
+_UNKNOWN_CHOICES = "warn", "ignore", "error"
 _L1_SHARES = {"l2": 0.0, "l1": 1.0, None: 0.0}  # of the penalties that have no l1_ratio
 
 
@@ -59,6 +70,10 @@ def _predict(model: Model, flat: bool, n_jobs: int | None, matrix: Matrix) -> Fl
     return fitted[:, 0] if flat else fitted
 
 
+def _predict_block(model: Model, flat: bool, reader: Reader, block: Any) -> Floats:
+    return _predict(model, flat, 1, reader.matrix(block, 1))  # Dask runs a task on each core
+
+
 class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
     """The base of ``GDRegressor`` and ``SGDRegressor``."""
 
@@ -71,6 +86,10 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
     degree: int
     interaction_only: bool
     fit_intercept: bool
+    categorical_features: Any
+    drop_first: bool
+    handle_unknown: str
+    missing: str
     max_iter: int
     warm_start: bool
     n_jobs: int | None
@@ -81,6 +100,7 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
     intercept_: Any
     n_features_in_: int
     _model: Model  # accurate to compute with, where there are polynomial terms
+    _design: Design | None = None  # None if the columns were all numbers, and gaps were refused
     _moments: Moments | None
     _loss: float  # the objective of the fitted model, or NaN if it was not measured
     _coef_cancels = False  # whether ``coef_`` loses digits that ``_model`` keeps
@@ -102,8 +122,11 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
         parameters.check_integer("verbose", self.verbose, 0)
         parameters.check_n_jobs(self.n_jobs)
         parameters.check_seed(self.random_state)
-        for name in "interaction_only", "fit_intercept", "warm_start":
+        for name in "interaction_only", "fit_intercept", "warm_start", "drop_first":
             parameters.check_flag(name, getattr(self, name))
+        parameters.check_columns("categorical_features", self.categorical_features, FROM_DTYPE)
+        parameters.check_choice("handle_unknown", self.handle_unknown, _UNKNOWN_CHOICES)
+        parameters.check_choice("missing", self.missing, ["raise", "impute", "drop"])
         self._warn_of_idle_parameters()
         alpha = float(self.alpha) if self.penalty else 0.0
         share = float(_L1_SHARES.get(self.penalty, self.l1_ratio))
@@ -128,31 +151,83 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
                 'Use penalty="elasticnet".'
             )
 
-    def _basis(self, n_features: int, objective: Objective, movable: bool = True) -> Basis | None:
-        if self.degree == 1:
+    def _basis(self, source: Source, objective: Objective, movable: bool = True) -> Basis | None:
+        design = source.design
+        n_numbers = source.n_features if design is None else design.n_numbers
+        if self.degree == 1 or not n_numbers:
             return None
         movable &= objective.fit_intercept and not objective.penalty
-        return Basis.plain(n_features, int(self.degree), bool(self.interaction_only), movable)
+        basis = Basis.plain(n_numbers, int(self.degree), bool(self.interaction_only), movable)
+        return basis if design is None else replace(basis, n_extra=design.n_extra)
+
+    def _new_reader(self, chunks: Iterable[Any]) -> Reader:
+        """The reader for a fit that starts anew."""
+        encoding = Encoding(self.categorical_features, bool(self.drop_first), self.missing)
+        return encoding.choose_reader(chunks)
+
+    def _fitted_reader(self, chunks: Iterable[Any]) -> Reader:
+        """The reader for rows like the fit's. A design must not be applied to other columns."""
+        if self._design is None:
+            return Reader()
+        parameters.check_choice("handle_unknown", self.handle_unknown, _UNKNOWN_CHOICES)
+        X = next(iter(chunks))
+        shape = X.shape if hasattr(X, "shape") else np.array(X, object).shape
+        labels = labels_of(X, "X")
+        check_shape(shape, "X")
+        self._require_columns(shape[1], labels)
+        return Reader(self._design, handle_unknown=self.handle_unknown)
+
+    def _further_reader(self, X: Any) -> Reader:
+        """The reader for more rows of a fit, which may bring new levels and gaps."""
+        if not hasattr(self, "_model"):
+            return self._new_reader([X])
+        reader, design = self._fitted_reader([X]), self._design
+        if self.missing != ("raise" if design is None else design.missing) or (
+            design is not None and self.drop_first != design.drop_first
+        ):
+            raise ValueError("missing or drop_first has changed since the last fit. Start anew.")
+        return reader if design is None else Reader.discovering(design)
+
+    def _dropped_so_far(self, table: Source) -> int:
+        """The rows left out of this chunk of ``partial_fit``, and of those before it."""
+        return int(getattr(self, "n_dropped_", 0)) + table.n_dropped
+
+    def _count_dropped(self, table: Source) -> Self:
+        """End ``partial_fit`` on a chunk that has nothing to learn from."""
+        if table.n_dropped:
+            self.n_dropped_ = self._dropped_so_far(table)
+        return self
+
+    @staticmethod
+    def _check_design(source: Source, is_open_ended: bool = False) -> None:
+        """Raise or warn for factors that look like mistakes."""
+        if source.design is not None:
+            least_rows = _IDENTIFIER_ROWS_SO_FAR if is_open_ended else _IDENTIFIER_ROWS
+            source.design.check(source.labels, least_rows)
 
     def _fitted_labels(self) -> list[str] | None:
         """The labels of the fit's columns as text, if it had any."""
         names = getattr(self, "feature_names_in_", None)
         return self._other_labels if names is None else list(names)
 
-    def _check_columns(self, n_features: int, labels: list[Any] | None) -> None:
+    def _require_columns(self, n_features: int, labels: list[Any] | None) -> None:
         """Require the columns of the fit. The messages are those of scikit-learn's estimators."""
+        if (fitted := self._fitted_labels()) is not None and labels is not None:
+            require_same_labels(fitted, as_text(labels))
+        if n_features != self.n_features_in_:
+            raise ValueError(
+                f"X has {n_features} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+
+    def _check_columns(self, n_features: int, labels: list[Any] | None) -> None:
+        """Require the columns of the fit, and warn if only one of the two has names."""
         fitted, name = self._fitted_labels(), type(self).__name__
         if not hasattr(self, "n_features_in_"):  # the user has set coef_ by hand
             if n_features != (expected := self._powers().shape[1] - 1):
                 raise ValueError(f"X has {n_features} columns, but coef_ has {expected}.")
             return
-        if fitted is not None and labels is not None:
-            require_same_labels(fitted, as_text(labels))
-        if n_features != self.n_features_in_:
-            raise ValueError(
-                f"X has {n_features} features, but {name} is expecting {self.n_features_in_} "
-                "features as input."
-            )
+        self._require_columns(n_features, labels)
         if labels is None and hasattr(self, "feature_names_in_"):
             warn(f"X does not have valid feature names, but {name} was fitted with feature names")
         elif fitted is None and _are_names(labels):
@@ -174,14 +249,33 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
         if n_targets != len(model.thetas):
             raise ValueError(f"y has {n_targets} targets, but the model has {len(model.thetas)}.")
 
+    def _model_in(self, design: Design | None) -> Model:
+        """The model as it stands, as a start for a fit in this design."""
+        model, old = self._current(), self._design
+        if design is old:
+            return model
+        plain = Design.plain(self.n_features_in_)
+        if not np.array_equal((design or plain).is_factor, (old or plain).is_factor):
+            raise ValueError("Other columns are factors than in the last fit. Start anew.")
+        change = Change(old or plain, design or plain, model.basis)
+        return model if change.is_identity else model.changed(change)
+
     def _attributes(
         self, source: Source, model: Model, powers: Floats, flat: bool
     ) -> dict[str, Any]:
-        """The attributes that predictions need."""
+        """The attributes that predictions need. ``powers`` are the model's, in solver order."""
+        design = source.design
+        if design is not None:
+            if design.factors and not (design.drop_first or (self.penalty and self.alpha)):
+                model = model.with_centered_levels(design, bool(self.fit_intercept))
+                powers = model.powers()
+            powers = powers[:, np.append(design.order(model.basis), -1)]
         coef, intercept = powers[:, :-1].copy(), powers[:, -1].copy()
         return self._column_attributes(source) | {
             "coef_": coef[0] if flat else coef,
             "intercept_": intercept,
+            "n_dropped_": source.n_dropped,
+            "_design": design,
             "_model": model,
             "_published": powers.copy(),
         }
@@ -228,14 +322,23 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
             return model
         check_finite(powers[:, :-1], "coef_")
         check_finite(powers[:, -1], "intercept_")
-        if model is not None and powers.shape[1] != model.thetas.shape[1]:
+        if model is None:
+            return Model(None, np.zeros(powers.shape[1] - 1), powers)
+        if powers.shape[1] != self._published.shape[1]:
             raise ValueError(
                 f"coef_ has {powers.shape[1] - 1} values for each target, but the model has "
-                f"{model.thetas.shape[1] - 1} terms."
+                f"{self._published.shape[1] - 1} terms."
             )
-        basis = model and model.basis
-        plain = basis and Basis.plain(basis.n_features, basis.degree, basis.interaction_only, False)
-        return Model(plain or None, np.zeros(powers.shape[1] - 1), powers)
+        thetas = np.zeros((len(powers), model.thetas.shape[1]))
+        thetas[:, np.append(self._order(), -1)] = powers
+        return Model(model.basis and model.basis.of_x(), np.zeros(len(model.center)), thetas)
+
+    def _design_or_plain(self) -> Design:
+        return self._design or Design.plain(self.n_features_in_)
+
+    def _order(self) -> Indices:
+        """The place in the model of each entry of ``coef_``."""
+        return self._design_or_plain().order(self._model.basis)
 
     def predict(self, X: Any) -> Any:
         """Predict with the fitted model.
@@ -259,6 +362,7 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
                 and X.dtype == coef.dtype == _FLOAT
                 and attributes.get("intercept_") is not None
                 and not self._coef_cancels
+                and self._design is None
                 and X.shape[1:] == coef.shape == (attributes.get("n_features_in_"),)
             ):
                 fitted = X.dot(coef) + self.intercept_
@@ -269,51 +373,88 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
         if dask_rows.is_dask(X):
             check_shape(X.shape, "X")
             self._check_columns(X.shape[1], dask_rows.declared_labels(X))
-            predict = functools.partial(_predict, model, flat, 1)  # Dask runs a task on each core
+            reader = self._fitted_reader(cluster.blocks_of(X))
+            predict = functools.partial(_predict_block, model, flat, reader)
             return cluster.map_rows(predict, X, () if flat else (len(model.thetas),))
-        if device.is_on_device(X):
+        if self._design is None and device.is_on_device(X):
             self._check_columns(X.shape[-1], None)
             fitted = device.predict(X, model.basis, model.center, model.thetas)
             return fitted[:, 0] if flat else fitted
-        matrix = as_matrix(X, self.n_jobs)
-        self._check_columns(matrix.layout.width, matrix.labels)
+        matrix = self._fitted_reader([X]).matrix(X, self.n_jobs)
+        if matrix.encoded is None:
+            self._check_columns(matrix.layout.width, matrix.labels)
+        else:
+            self._check_columns(self.n_features_in_, matrix.encoded.labels)
         return _predict(model, flat, self.n_jobs, matrix)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the coefficient of determination, R squared, averaged over the targets.
+    def predict_stream(self, chunks: Any) -> Iterator[Any]:
+        """Predict for data that does not fit in memory, reading each chunk when it is needed.
 
         Parameters
         ----------
-        X : array-like, data frame, sparse matrix or Dask collection
-            Rows with the columns of the fit.
+        chunks : iterable or callable
+            An iterable, or a function that returns one, of X or of tuples that start with X.
+
+        Returns
+        -------
+        iterator of ndarray
+            The predictions for each chunk.
+        """
+        powers, numbered = self._powers(), opened(chunks)
+        shape = (0,) if np.ndim(self.coef_) == 1 else (0, len(powers))
+
+        def predict(index: int, chunk: Any) -> Any:
+            X = rows_of(chunk)
+            with blaming_chunk(index):
+                return np.empty(shape) if getattr(X, "shape", ())[:1] == (0,) else self.predict(X)
+
+        return (predict(index, chunk) for index, chunk in numbered)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the coefficient of determination, R squared, averaged over the targets.
+
+        Rows that ``missing`` leaves out of a fit are left out here too.
+
+        Parameters
+        ----------
+        X : array-like, data frame, sparse matrix, Dask collection or stream
+            Rows with the columns of the fit. A stream is as for ``fit_stream``, and is read once.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The true targets.
+            The true targets, unless X is a stream.
         sample_weight : array-like of shape (n_samples,), optional
-            A weight for each row.
+            A weight for each row, unless X is a stream.
 
         Returns
         -------
         float
             1 for perfect predictions, 0 for those no better than the mean, NaN for a single row.
         """
-        model, source = self._current(), as_source(X, y, sample_weight, self.n_jobs)
+        model = self._current()
+        if y is None and sample_weight is None and is_stream(X):
+            source: Source = Stream(X, self.n_jobs, self._fitted_reader)
+        else:
+            source = as_source(X, y, sample_weight, self.n_jobs, self._fitted_reader)
         self._check_source(source)
         if source.n_targets != len(model.thetas):
             raise ValueError(
                 f"y has {source.n_targets} targets, but the model has {len(model.thetas)}."
             )
-        spread = source.target_moments()
-        errors = 2 * mean_losses(source, spread.weight, model, [SQUARED] * source.n_targets)
-        pairs = zip(errors.tolist(), spread.variance[spread.width :].tolist(), strict=True)
-        shares = [error / variance if variance > 0 else error > 0 for error, variance in pairs]
-        return 1.0 - sum(shares) / len(shares) if spread.n_rows > 1 else math.nan
+        return r_squared(source, model)
 
     @property
     def term_names_(self) -> Any:
         """A name for each coefficient."""
-        basis = self._model.basis
-        shape = (basis.degree, basis.interaction_only) if basis else (1, False)
-        return np.array(term_names(self._column_names(), *shape), dtype=object)
+        names = self._design_or_plain().term_names(self._column_names(), self._model.basis)
+        return np.array(names, dtype=object)[self._order()]
+
+    @property
+    def categories_(self) -> dict[Any, Array]:
+        """The levels of each factor, by the column's name or else its position."""
+        design = self._design_or_plain()
+        columns = design.of_factors(
+            getattr(self, "feature_names_in_", range(len(design.is_factor)))
+        )
+        return {name: levels.listed() for name, levels in zip(columns, design.factors, strict=True)}
 
     def _column_names(self) -> list[str]:
         numbered = [f"x{j}" for j in range(self.n_features_in_)]
@@ -331,11 +472,15 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
         """
         powers = self._powers()
         constant, collinear = self._degenerate
-        if (moments := self._moments) is not None and moments.covariance.ndim == 2:
+        if (moments := self._moments) is not None and moments.has_products:
             collinear = collinear_terms(moments)
-        model = self._current()
-        cancels = model is self._model and (self._coef_cancels or model.cancels(powers))
-        centered = centered_form(model, self._column_names()) if cancels else []
+        model, design, order = self._current(), self._design_or_plain(), self._order()
+        cancels = model is self._model and (self._coef_cancels or model.cancels(model.powers()))
+        centered = centered_form(model, design, self._column_names()) if cancels else []
+        constant, collinear = (
+            None if terms is None else np.flatnonzero(np.isin(order, terms))
+            for terms in (constant, collinear)
+        )
         return summarize(self, powers, self._loss, constant, collinear, centered)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -343,7 +488,9 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.target_tags.multi_output = True
+        tags.target_tags.multi_output = True
+        tags.input_tags.allow_nan = self.missing != "raise"
+        tags.input_tags.sparse = self.missing == "raise"
         return tags
 
     def __getstate__(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,10 +11,10 @@ from sklearn.utils.metaestimators import available_if
 
 from fastgd import parameters
 from fastgd.data.chunked.stream import ONE_SHOT, Stream, is_one_shot
-from fastgd.data.memory.table import Table
-from fastgd.data.moments import MAX_MOMENT_WIDTH
+from fastgd.data.design.change import Survey
+from fastgd.data.moments import MAX_MOMENT_WIDTH, Moments
 from fastgd.data.polynomial import Basis
-from fastgd.data.reading import as_source
+from fastgd.data.reading import as_source, survey, with_whole_design
 from fastgd.data.source import Source
 from fastgd.estimators.advice import convergence_message
 from fastgd.estimators.base import LinearModel
@@ -24,13 +25,28 @@ from fastgd.solvers.optimum.problem import FitResult, Problem, Start
 from fastgd.solvers.optimum.solver import solve, solve_moments
 from fastgd.warn import warn
 
-_KEPT_WIDTH = 1024  # the covariance matrix stays in the model up to this width: 8 MB
+_KEPT_WIDTH = 1024  # the covariance matrix stays in the model up to about this width: 8 MB
 
 
 def _is_squared(model: "GDRegressor") -> bool:
     if model.loss != "squared_error":
         raise AttributeError('partial_fit is exact only for loss="squared_error". Use fit_stream.')
     return True
+
+
+def _has_matrix(source: Source, objective: Objective, moments: Moments | None) -> bool:
+    """Whether the squared error can be minimised from moments alone; these, if they are given."""
+    is_in_blocks = source.has_factors and objective.penalty.is_smooth
+    has_products = moments is None or moments.has_products
+    return has_products and (is_in_blocks or source.width <= MAX_MOMENT_WIDTH)
+
+
+def _require_matrix(source: Source, objective: Objective, moments: Moments | None = None) -> None:
+    if not _has_matrix(source, objective, moments):
+        raise ValueError(
+            f"partial_fit takes up to {MAX_MOMENT_WIDTH:,} terms; got {source.width:,}. "
+            "Use fit_stream, or SGDRegressor."
+        )
 
 
 class GDRegressor(LinearModel):
@@ -56,11 +72,23 @@ class GDRegressor(LinearModel):
     l1_ratio : float, default=0.15
         The L1 share of the elastic net.
     degree : int, default=1
-        Fit all products of up to this many columns.
+        Fit all products of up to this many numeric columns.
     interaction_only : bool, default=False
         Use no column twice in a product.
     fit_intercept : bool, default=True
         Whether to fit an intercept.
+    categorical_features : "from_dtype" or list of str or int, default="from_dtype"
+        Columns of text or categories are factors: the same model as their one-hot columns. A list
+        gives the names or positions of further factors, such as integer ids.
+    drop_first : bool, default=False
+        Make each factor's first level its reference, with no term. Otherwise, with no penalty, a
+        factor's coefficients average to zero over the rows.
+    handle_unknown : {"warn", "ignore", "error"}, default="warn"
+        What predicting does on a level that the fit never met, which contributes zero.
+    missing : {"raise", "impute", "drop"}, default="raise"
+        What a gap among the numbers does. "impute" fills it with the column's mean, and adds a term
+        for the column's gaps. "drop" leaves its row out, and predicts NaN for it. Both leave out
+        rows with no target. A factor's empty cells are always a level of their own.
     max_iter : int, default=1000
         The most passes over the data.
     tol : float or "auto", default="auto"
@@ -82,7 +110,10 @@ class GDRegressor(LinearModel):
     intercept_ : float or ndarray of shape (n_targets,)
         The intercept.
     term_names_ : ndarray of shape (n_terms,)
-        A name for each coefficient, in ``PolynomialFeatures``' order.
+        A name for each coefficient. Each column's terms stand where the column stood, and products
+        follow in ``PolynomialFeatures``' order.
+    categories_ : dict
+        The levels of each factor, with None last if it had empty cells.
     n_iter_ : int
         The passes over the data.
     loss_history_ : ndarray of shape (n_iter_,)
@@ -97,6 +128,8 @@ class GDRegressor(LinearModel):
         The epsilon used, if the loss has one.
     n_samples_seen_ : int
         The rows that the model was fitted to.
+    n_dropped_ : int
+        The rows that ``missing`` left out.
     n_features_in_ : int
         The number of columns.
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -122,6 +155,10 @@ class GDRegressor(LinearModel):
         degree: int = 1,
         interaction_only: bool = False,
         fit_intercept: bool = True,
+        categorical_features: Any = "from_dtype",
+        drop_first: bool = False,
+        handle_unknown: str = "warn",
+        missing: str = "raise",
         max_iter: int = 1000,
         tol: float | str = "auto",
         warm_start: bool = False,
@@ -138,6 +175,10 @@ class GDRegressor(LinearModel):
         self.degree = degree
         self.interaction_only = interaction_only
         self.fit_intercept = fit_intercept
+        self.categorical_features = categorical_features
+        self.drop_first = drop_first
+        self.handle_unknown = handle_unknown
+        self.missing = missing
         self.max_iter = max_iter
         self.tol = tol
         self.warm_start = warm_start
@@ -164,7 +205,9 @@ class GDRegressor(LinearModel):
         """
         objective = self._objective()
         with watched(self, X, y, sample_weight) as watcher:
-            self._fit(as_source(X, y, sample_weight, self.n_jobs), objective, watcher)
+            self._fit(
+                as_source(X, y, sample_weight, self.n_jobs, self._new_reader), objective, watcher
+            )
         return self
 
     @with_callbacks
@@ -176,7 +219,7 @@ class GDRegressor(LinearModel):
         chunks : iterable or callable
             A re-iterable, or a function that returns a fresh iterator, of ``(X, y)`` or
             ``(X, y, weights)``. A generator, which can be read only once, is enough for the squared
-            error on up to 4,096 terms.
+            error on up to 4,096 terms, and mostly on more if they are levels.
 
         Returns
         -------
@@ -185,8 +228,14 @@ class GDRegressor(LinearModel):
         objective = self._objective()
         if is_one_shot(chunks) and not objective.loss.is_quadratic:
             raise ValueError(f"loss={self.loss!r} needs several passes over chunks. {ONE_SHOT}")
+        if is_one_shot(chunks) and self._needs_fills_first:
+            raise ValueError(f'missing="impute" with degree above 1 needs two passes. {ONE_SHOT}')
         with watched(self) as watcher:
-            self._fit(Stream(chunks, self.n_jobs, watcher.within_pass), objective, watcher)
+            self._fit(
+                Stream(chunks, self.n_jobs, self._new_reader, watcher.within_pass),
+                objective,
+                watcher,
+            )
         return self
 
     @available_if(_is_squared)
@@ -207,8 +256,13 @@ class GDRegressor(LinearModel):
         self
         """
         objective, fitted = self._objective(), hasattr(self, "_model")
-        table = Table.read(X, y, sample_weight, self.n_jobs)
-        basis = self._basis(table.n_features, objective)
+        if self._needs_fills_first:
+            raise ValueError(
+                'partial_fit cannot take missing="impute" with degree above 1, since the products '
+                "depend on means that are not yet known. Use fit_stream, or SGDRegressor."
+            )
+        table = self._further_reader(X).table(X, y, sample_weight, self.n_jobs)
+        basis = self._basis(table, objective)
         if fitted:
             self._check_source(table)
             self._require_same_terms(basis, table.n_targets)
@@ -217,27 +271,53 @@ class GDRegressor(LinearModel):
                     "partial_fit cannot go on from this fit, which kept no covariance matrix of "
                     "its rows. Use partial_fit from the first chunk on, or fit_stream."
                 )
+        if table.n_rows == 0 and table.n_dropped:
+            return self._count_dropped(table)
         if table.n_rows == 0:
             table.require_rows()
         table = table.expanded(basis)
-        if table.width > MAX_MOMENT_WIDTH:
-            raise ValueError(
-                f"partial_fit takes up to {MAX_MOMENT_WIDTH:,} terms; got {table.width:,}. "
-                "Use fit_stream, or SGDRegressor."
-            )
+        _require_matrix(table, objective)
         with serial_blas(table.width):
             moments = table.moments()
             if not moments.weight:
-                return self
-            if fitted and self._moments is not None:
-                moments = self._moments + moments
+                return self._count_dropped(table)
+            source, moments, kept = self._merged(table, moments)
+            _require_matrix(source, objective, moments)
+            self._check_design(source, is_open_ended=True)
             if basis is not None and not basis.movable:
-                moments = moments.in_basis(basis)
-            problem = Problem(table, objective, self._tol(objective), max_iter=1)
-            result = solve_moments(problem, moments, self._start(basis) if fitted else None)
+                moments, kept = moments.in_basis(basis), kept.in_basis(basis)
+            problem = Problem(source, objective, self._tol(objective), max_iter=1)
+            result = solve_moments(problem, moments, self._start(source, basis) if fitted else None)
             flat = np.ndim(self.coef_) == 1 if fitted else table.flat
-            self._finish(problem, result, flat, keep=True, anew=not fitted)
+            self._finish(problem, result, flat, kept, self._dropped_so_far(table), anew=not fitted)
         return self
+
+    @property
+    def _needs_fills_first(self) -> bool:
+        """Whether moments depend on the fill values in a way that cannot be corrected later."""
+        return self.missing == "impute" and self.degree > 1
+
+    def _merged(self, table: Source, moments: Moments) -> tuple[Source, Moments, Moments]:
+        """As ``_surveyed`` gives them, for a table's rows together with all those so far."""
+        earlier = getattr(self, "_moments", None)
+        if table.design is None:
+            moments = moments if earlier is None else earlier + moments
+            return table, moments, moments
+        whole = Survey(table.design, moments)
+        if earlier is not None and self._design is not None:
+            whole = Survey(replace(self._design, drop_first=False), earlier) + whole
+        return self._surveyed(table, whole)
+
+    def _surveyed(self, source: Source, whole: Survey) -> tuple[Source, Moments, Moments]:
+        """The source in its whole design, its moments, and the moments to keep.
+
+        Those keep the reference levels, since later rows may bring a level that comes before them.
+        """
+        chosen = (
+            whole.in_design(replace(whole.design, drop_first=True)) if self.drop_first else whole
+        )
+        source = source.in_design(chosen.design).in_basis(whole.moments.basis)
+        return source, chosen.moments, whole.moments
 
     def _objective(self) -> Objective:
         parameters.check_number("tol", self.tol, "[0, inf)", also=["auto"])
@@ -248,43 +328,60 @@ class GDRegressor(LinearModel):
             return 2e-5 if objective.loss.has_kink else 1e-9
         return float(self.tol)
 
-    def _start(self, basis: Basis | None) -> Start:
-        """The last fit, as a start for one in this kind of basis."""
-        model, old = self._current(), self._model.basis
+    def _start(self, source: Source, basis: Basis | None) -> Start:
+        """The last fit, as a start for one on this source, in this kind of basis."""
+        model, old = self._model_in(source.design), self._model.basis
         epsilons = np.broadcast_to(np.array(self.epsilon_, object), len(model.thetas)).tolist()
         same_basis = old is None or basis is None or old.movable == basis.movable
-        return Start(model, epsilons, self._moments if same_basis else None)
+        is_reusable = same_basis and source.design is None and self._design is None
+        return Start(model, epsilons, self._moments if is_reusable else None)
 
     def _fit(self, source: Source, objective: Objective, watcher: Watcher) -> None:
-        basis = self._basis(source.n_features, objective)
-        start = None
-        if self.warm_start and hasattr(self, "_model"):
+        basis, is_warm = self._basis(source, objective), self.warm_start and hasattr(self, "_model")
+        if is_warm:
             if source.n_features != self.n_features_in_:
                 raise ValueError(
                     f"warm_start needs the {self.n_features_in_} columns of the last fit, but X "
                     f"has {source.n_features}."
                 )
             self._require_same_terms(basis, source.n_targets)
-            start = self._start(basis)
-        source = source.expanded(basis)
-        if not source.repeatable and source.width > MAX_MOMENT_WIDTH:
+        moments = kept = None
+        if source.resident is not None:
+            self._check_design(source)  # before the work on a factor that is a mistake
+        if source.design is None:
+            source = source.expanded(basis)
+        elif self._needs_fills_first or (source.resident is not None and not source.has_factors):
+            source = with_whole_design(source, bool(self.drop_first)).expanded(basis)
+        else:  # the pass that discovers the design also takes the moments
+            source, moments, kept = self._surveyed(source, survey(source, basis))
+        if source.resident is None:
+            self._check_design(source)
+        if not (source.repeatable or _has_matrix(source, objective, moments)):
             raise ValueError(f"Over {MAX_MOMENT_WIDTH:,} terms need several passes. {ONE_SHOT}")
-        problem = Problem(source, objective, self._tol(objective), self.max_iter, self.warm_start)
+        start = self._start(source, basis) if is_warm else None
+        tol = self._tol(objective)
+        problem = Problem(source, objective, tol, self.max_iter, self.warm_start, moments)
 
         def observe(value: float, result: Callable[[], FitResult]) -> bool:
             return watcher.after_pass(value, lambda: self._fitted(source, result(), source.flat))
 
         with serial_blas(source.width):
             result = solve(problem, start, observe)
-        keep = self.warm_start or source.width <= _KEPT_WIDTH
-        self._finish(problem, result, source.flat, keep=keep, anew=True)
+        kept = kept or result.moments
+        if (
+            kept is None
+            or not kept.has_products
+            or (not self.warm_start and kept.n_values > (_KEPT_WIDTH + source.n_targets) ** 2)
+        ):
+            kept = None
+        self._finish(problem, result, source.flat, kept, source.n_dropped, anew=True)
 
     def _fitted(self, source: Source, result: FitResult, flat: bool) -> dict[str, Any]:
         attributes = self._attributes(source, result.model, result.powers, flat)
         epsilons = result.epsilons
         gaps = result.gaps if result.is_proved else [math.nan] * len(result.gaps)
         return attributes | {
-            "intercept_": result.powers[0, -1] if flat else attributes["intercept_"],
+            "intercept_": attributes["intercept_"][0] if flat else attributes["intercept_"],
             "n_iter_": len(result.history),
             "loss_history_": result.history,
             "converged_": result.reason == "converged",
@@ -298,9 +395,16 @@ class GDRegressor(LinearModel):
         }
 
     def _finish(
-        self, problem: Problem, result: FitResult, flat: bool, *, keep: bool, anew: bool
+        self,
+        problem: Problem,
+        result: FitResult,
+        flat: bool,
+        kept: Moments | None,
+        n_dropped: int,
+        *,
+        anew: bool,
     ) -> None:
         if result.obstacle is not None:
             warn(convergence_message(problem, result), ConvergenceWarning)
-        moments = result.moments.compact() if keep and result.moments is not None else None
-        self._commit(self._fitted(problem.source, result, flat) | {"_moments": moments}, anew=anew)
+        own = {"_moments": kept and kept.compact(), "n_dropped_": n_dropped}
+        self._commit(self._fitted(problem.source, result, flat) | own, anew=anew)

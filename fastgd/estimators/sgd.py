@@ -2,6 +2,7 @@
 
 import operator
 import zlib
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,9 +12,10 @@ from sklearn.exceptions import ConvergenceWarning
 from fastgd import parameters
 from fastgd.data.chunked.blocks import Blocks
 from fastgd.data.chunked.stream import ONE_SHOT, Stream, is_one_shot
+from fastgd.data.design.design import Design
 from fastgd.data.memory.table import Table
 from fastgd.data.polynomial import Basis
-from fastgd.data.reading import as_source
+from fastgd.data.reading import as_source, with_whole_design
 from fastgd.estimators.callbacks import Watcher, watched, with_callbacks
 from fastgd.estimators.sgd_inputs import fill_start, hold_out, read_validation
 from fastgd.estimators.sgd_parameters import SGDParameters
@@ -41,6 +43,8 @@ class SGDRegressor(SGDParameters):
     ----------
     loss, epsilon, quantile, penalty, alpha, l1_ratio, degree, interaction_only, fit_intercept
         The model and its objective, as in ``GDRegressor``.
+    categorical_features, drop_first, handle_unknown, missing
+        Factors and gaps, as in ``GDRegressor``.
     max_iter : int, default=1000
         The most epochs.
     tol : float, "auto" or None, default="auto"
@@ -100,7 +104,9 @@ class SGDRegressor(SGDParameters):
         collection or unshuffled rows, a plateau far from the optimum does not count.
     stop_reason_ : str
         "converged", "no_improvement", "early_stopping", "max_iter", "stalled" or "callback".
-    term_names_, epsilon_, n_samples_seen_, n_features_in_, feature_names_in_
+    term_names_, categories_, epsilon_, n_samples_seen_, n_dropped_
+        As in ``GDRegressor``.
+    n_features_in_, feature_names_in_
         As in ``GDRegressor``.
     """
 
@@ -143,7 +149,7 @@ class SGDRegressor(SGDParameters):
         """
         settings = self._settings()
         with watched(self, X, y, sample_weight) as watcher:
-            source = as_source(X, y, sample_weight, self.n_jobs)
+            source = as_source(X, y, sample_weight, self.n_jobs, self._new_reader)
             if not isinstance(source, Table | Blocks):
                 raise ValueError("X is on a GPU, which SGDRegressor cannot use. GDRegressor can.")
             self._fit(source, settings, watcher, (X_val, y_val), (coef_init, intercept_init))
@@ -169,7 +175,7 @@ class SGDRegressor(SGDParameters):
         if is_one_shot(chunks) and self.max_iter > 1:
             raise ValueError(f"Unless max_iter=1, chunks is read in several passes. {ONE_SHOT}")
         with watched(self) as watcher:
-            source = Stream(chunks, self.n_jobs, watcher.within_pass)
+            source = Stream(chunks, self.n_jobs, self._new_reader, watcher.within_pass)
             self._fit(source, settings, watcher, (X_val, y_val))
         return self
 
@@ -199,21 +205,18 @@ class SGDRegressor(SGDParameters):
                 'learning_rate="adaptive" does not adapt under partial_fit, which has no epochs to '
                 'compare: the rate stays constant. Use "invscaling", or fit_stream.'
             )
-        table = Table.read(X, y, sample_weight, self.n_jobs)
-        if table.n_rows and not table.weight:
+        table = self._further_reader(X).table(X, y, sample_weight, self.n_jobs)
+        if (table.n_rows or table.n_dropped) and not table.weight:
             table.check_values()
-            return self
-        basis = self._basis(table.n_features, settings.objective, settings.standardize)
-        table = table.require_rows().expanded(basis)
-        start = self._start(table, basis) if hasattr(self, "coef_") else None
-        if fitted and start is not None and self._keeps_scaling(settings, basis):
-            learner = self._learner.copy()
-            if start is not self._model or self._settings_fingerprint != settings.fingerprint:
-                learner.place(start)
-        else:
-            learner = self._new_learner(table, settings, basis, start, self._draw_key())
-            learner.states[:, CLOCK, STEPS] = self._learner.steps if fitted else 0.0
-            learner.sketch = new_sketch(table) if start is None and settings.guarded else None
+            return self._count_dropped(table)
+        table = table.require_rows()
+        if (own := table.design) is not None:
+            so_far = replace(own, drop_first=bool(self.drop_first))
+            table = table.in_design(so_far if self._design is None else self._design + own)
+            self._check_design(table, is_open_ended=True)
+        basis = self._basis(table, settings.objective, settings.standardize)
+        table = table.expanded(basis)
+        learner = self._further_learner(table, settings, basis)
         training = Training(learner, settings, Stopping(1, None, 1, open_ended=True), table, basis)
         with serial_blas(table.width, matrices=settings.batch_size > 1 or table.n_targets > 1):
             training.run(lambda training: False)
@@ -223,13 +226,30 @@ class SGDRegressor(SGDParameters):
                 "rows, as the step decays. standardize=True never overshoots.",
                 ConvergenceWarning,
             )
-        attributes = self._fitted(table, training, safeguarded(learner, settings, table))
+        attributes = self._fitted(training, safeguarded(learner, settings, table))
         attributes["n_samples_seen_"] += self.n_samples_seen_ if fitted else 0
-        self._commit(attributes, anew=not fitted)
-        if table.n_rows == 1 and RowFeeder.suits(learner, settings) and not table.labels:
+        self._commit(attributes | {"n_dropped_": self._dropped_so_far(table)}, anew=not fitted)
+        is_plain_row = table.n_rows == 1 and not table.labels and table.design is None
+        if is_plain_row and RowFeeder.suits(learner, settings):
             feeder = RowFeeder(learner, settings, table.features.matrix.arrays[0].dtype)
             self._feeder = feeder, _PARAMETERS(self), self._as_published()
         return self
+
+    def _further_learner(self, table: Table, settings: Settings, basis: Basis | None) -> Learner:
+        """A learner that goes on from the model as it stands, in this table's design."""
+        start = self._start(table, basis) if hasattr(self, "coef_") else None
+        fitted = hasattr(self, "_learner")
+        if not (fitted and start is not None and self._keeps_scaling(settings, basis)):
+            learner = self._new_learner(table, settings, basis, start, self._draw_key())
+            learner.states[:, CLOCK, STEPS] = self._learner.steps if fitted else 0.0
+            learner.sketch = new_sketch(table) if start is None and settings.guarded else None
+            return learner
+        learner = self._learner.copy()
+        if self._design is not None and table.design is not None:
+            learner.grow(self._design, table.design, basis)
+        if self._current() is not self._model or self._settings_fingerprint != settings.fingerprint:
+            learner.place(start)
+        return learner
 
     def _keeps_scaling(self, settings: Settings, basis: Basis | None) -> bool:
         """Whether the statistics of the rows so far are those that these settings need."""
@@ -296,7 +316,7 @@ class SGDRegressor(SGDParameters):
         """The model as it stands, which must suit these rows."""
         self._check_source(source)
         self._require_same_terms(basis, source.n_targets)
-        return self._current()
+        return self._model_in(source.design)
 
     @staticmethod
     def _new_learner(
@@ -322,17 +342,29 @@ class SGDRegressor(SGDParameters):
         validation: tuple[Any, Any],
         initial: tuple[Any, Any] = (None, None),
     ) -> None:
-        basis = self._basis(source.n_features, settings.objective, settings.standardize)
         key, held, seen = self._draw_key(), None, self._fingerprint(source)
+        is_warm = self.warm_start and hasattr(self, "coef_")
+        has_initial = any(part is not None for part in initial)
         if any(part is not None for part in validation):
             held = read_validation(source, *validation, self.n_jobs)
-        elif self.early_stopping:
+        # Steps cannot wait for the design of a stream that is read only once.
+        discovers = source.design is not None and not source.repeatable
+        if discovers and is_warm and self._design is not None:
+            raise ValueError(f"warm_start with factors or gaps needs several passes. {ONE_SHOT}")
+        if source.design is not None and not discovers:
+            source = with_whole_design(source, bool(self.drop_first))
+            self._check_design(source)
+        if held is None and self.early_stopping:
             source, held = hold_out(source, self.validation_fraction, key)
+        basis = self._basis(source, settings.objective, settings.standardize)
         source = source.expanded(basis)
-        start = self._start(source, basis) if self.warm_start and hasattr(self, "coef_") else None
-        if any(part is not None for part in initial):
+        start = self._start(source, basis) if is_warm else None
+        if has_initial:
             powers = start.powers() if start else np.zeros((source.n_targets, source.width + 1))
-            fill_start(powers, *initial)
+            order = np.append((source.design or Design.plain(source.n_features)).order(basis), -1)
+            given = powers[:, order]
+            fill_start(given, *initial)
+            powers[:, order] = given
             start = Model(basis, np.zeros(source.width), powers)
         unchanged = start is not None and start is getattr(self, "_model", None)
         if (
@@ -348,16 +380,18 @@ class SGDRegressor(SGDParameters):
         stopping = Stopping(
             int(self.max_iter), self.tol, self.n_iter_no_change, self.early_stopping
         )
-        training = Training(learner, settings, stopping, source, basis, held)
+        training = Training(learner, settings, stopping, source, basis, held, discovers)
 
         def observe(training: Training) -> bool:
-            return watcher.after_pass(training.history[-1], lambda: self._fitted(source, training))
+            return watcher.after_pass(training.history[-1], lambda: self._fitted(training))
 
         with serial_blas(source.width):
             training.run(observe)
         if training.reason in ("max_iter", "stalled") and self.tol is not None:
             warn(_shortfall(training), ConvergenceWarning)
-        self._commit(self._fitted(source, training) | {"_seen": seen}, anew=True)
+        if discovers:
+            self._check_design(training.source)
+        self._commit(self._fitted(training) | {"_seen": seen}, anew=True)
 
     @staticmethod
     def _fingerprint(source: Table | Blocks) -> int:
@@ -366,13 +400,12 @@ class SGDRegressor(SGDParameters):
             return 0
         return zlib.crc32(source.y[:: 1 + source.n_rows // 1000].tobytes()) + source.n_rows
 
-    def _fitted(
-        self, source: Table | Blocks, training: Training, model: Model | None = None
-    ) -> dict[str, Any]:
-        learner, settings, moments = training.learner, training.settings, training.moments
+    def _fitted(self, training: Training, model: Model | None = None) -> dict[str, Any]:
+        source, learner = training.source, training.learner
+        settings, moments = training.settings, training.moments
         model, flat = model or learner.model(settings), source.n_targets == 1
         epsilon = learner.epsilons(settings)[0] if flat else np.array(learner.epsilons(settings))
-        small = moments is not None and moments.covariance.ndim == 2 and moments.width <= 256
+        small = moments is not None and moments.has_products and moments.width <= 256
         return self._attributes(source, model, model.powers(), flat) | {
             "t_": learner.steps + 1.0,
             "n_iter_": len(training.history),

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastgd.data.cells import blaming, check_finite
 from fastgd.data.chunked.blocks import Blocks
+from fastgd.data.design.reader import Reader
 from fastgd.data.labels import as_text, require_same_target_order
 from fastgd.data.memory.containers import as_values
 from fastgd.data.memory.order import permutations
@@ -14,7 +15,7 @@ from fastgd.kernels.machine.arrays import Floats
 
 
 def fill_start(powers: Floats, coef_init: Any, intercept_init: Any) -> None:
-    """Write whichever of the two is given into rows of coefficients, intercept last."""
+    """Write whichever of the two is given into rows like ``coef_``'s, with the intercept last."""
     parts = (
         ("coef_init", coef_init, powers[:, :-1]),
         ("intercept_init", intercept_init, powers[:, -1]),
@@ -33,7 +34,7 @@ def read_validation(source: Table | Blocks, X_val: Any, y_val: Any, n_jobs: int 
     if X_val is None or y_val is None:
         raise ValueError("X_val and y_val must be given together.")
     with blaming("In X_val and y_val"):
-        held = Table.read(X_val, y_val, None, n_jobs).require_rows()
+        held = Reader.discovering(source.design).table(X_val, y_val, None, n_jobs).require_rows()
         held.check_values()
     require_same_target_order(source.target_labels, held.target_labels)
     renamed = held.labels and source.labels and as_text(held.labels) != as_text(source.labels)

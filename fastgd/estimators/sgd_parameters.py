@@ -26,6 +26,10 @@ class SGDParameters(LinearModel):
         degree: int = 1,
         interaction_only: bool = False,
         fit_intercept: bool = True,
+        categorical_features: Any = "from_dtype",
+        drop_first: bool = False,
+        handle_unknown: str = "warn",
+        missing: str = "raise",
         max_iter: int = 1000,
         tol: float | str | None = "auto",
         shuffle: bool = True,
@@ -54,6 +58,10 @@ class SGDParameters(LinearModel):
         self.degree = degree
         self.interaction_only = interaction_only
         self.fit_intercept = fit_intercept
+        self.categorical_features = categorical_features
+        self.drop_first = drop_first
+        self.handle_unknown = handle_unknown
+        self.missing = missing
         self.max_iter = max_iter
         self.tol = tol
         self.shuffle = shuffle

@@ -11,30 +11,56 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from fastgd.data.coded_moments import CodedMoments, LevelSums
+from fastgd.data.design.design import Design
+from fastgd.data.design.levels import Levels
 from fastgd.data.moments import Moments
 from fastgd.data.polynomial import Basis
 from fastgd.solvers.model import Model
 from fastgd.solvers.stochastic.learner import Learner
 
 FORMAT = 2
-_RECORDS: dict[str, Any] = {"basis": Basis, "learner": Learner, "model": Model, "moments": Moments}
+_RECORDS: dict[str, Any] = {
+    "basis": Basis,
+    "coded_moments": CodedMoments,
+    "design": Design,
+    "learner": Learner,
+    "level_sums": LevelSums,
+    "levels": Levels,
+    "model": Model,
+    "moments": Moments,
+}
+_KINDS = {record: kind for kind, record in _RECORDS.items()}
 
 
 def _encode(value: Any) -> Any:
-    for kind, record in _RECORDS.items():
-        if isinstance(value, record):
-            names = getattr(record, "_fields", None) or [f.name for f in dataclasses.fields(record)]
-            return {"kind": kind, **{name: _encode(getattr(value, name)) for name in names}}
+    if (kind := _KINDS.get(type(value))) is not None:
+        names = getattr(value, "_fields", None) or [f.name for f in dataclasses.fields(value)]
+        return {"kind": kind, **{name: _encode_field(getattr(value, name)) for name in names}}
     return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def _encode_field(value: Any) -> Any:
+    if sparse.issparse(value):
+        cells = value.tocoo()
+        return {"kind": "sparse", "cells": (cells.data, cells.coords), "shape": cells.shape}
+    return list(map(_encode_field, value)) if isinstance(value, list) else _encode(value)
 
 
 def _decode(value: Any) -> Any:
     if isinstance(value, dict) and value.get("kind") in _RECORDS:
-        fields = {name: _decode(item) for name, item in value.items() if name != "kind"}
+        fields = {name: _decode_field(item) for name, item in value.items() if name != "kind"}
         return _RECORDS[value["kind"]](**fields)
     # A copy, since joblib may hand over read-only memory maps.
     return np.array(value) if isinstance(value, np.ndarray) else value
+
+
+def _decode_field(value: Any) -> Any:
+    if isinstance(value, dict) and value["kind"] == "sparse":
+        return sparse.csr_array(value["cells"], value["shape"])
+    return list(map(_decode_field, value)) if isinstance(value, list) else _decode(value)
 
 
 def to_state(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -43,12 +69,19 @@ def to_state(attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 had no ``optimality_gap_``, and held the stochastic settings as text.
+    """Format 1 had no ``optimality_gap_`` and no designs, and held its settings as text.
 
     Its moments lack ``precision`` and ``steady``, whose defaults say what it assumed. Its running
     statistics lack their last row, the kurtosis, which cannot be recovered.
     """
-    state = dict(state)
+    state = state | {
+        "categorical_features": "from_dtype",
+        "drop_first": False,
+        "handle_unknown": "warn",
+        "missing": "raise",
+    }
+    if "_model" in state:
+        state["n_dropped_"] = 0
     if "_lineage" in state:
         # The text is "(Objective(loss='huber', ...), average, momentum, standardize, guarded)".
         text: Any = ast.parse(state.pop("_lineage"), mode="eval").body

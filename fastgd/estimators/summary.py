@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgd.data.design.design import Design
 from fastgd.data.polynomial import term_names
 from fastgd.kernels.machine.arrays import Floats
 from fastgd.solvers.model import Model
@@ -62,24 +63,28 @@ def _less(name: str, value: float) -> str:
     return f"({name} {'+' if value < 0 else '-'} {abs(value)!r})"
 
 
-def centered_form(model: Model, columns: list[str]) -> list[str]:
+def centered_form(model: Model, design: Design, columns: list[str]) -> list[str]:
     """The model as ``predict`` computes it, with every digit."""
-    basis = model.basis
-    degree = (basis.degree, basis.interaction_only) if basis else (1, False)
-    columns = [_printable(name) for name in columns]
+    basis, order = model.basis, design.order(model.basis)
+
+    def table(terms: list[str], thetas: Floats) -> list[str]:
+        shown = [_printable(terms[j]) for j in order]
+        return _coefficient_table(shown, thetas[:, np.append(order, -1)], _ALL_DIGITS)
+
     lines = [
         "",
         "Those coefficients cancel, and lose digits. This form gives what predict does:",
         "",
     ]
     if basis is None or not model.is_standardized:
-        terms = list(map(_less, term_names(columns, *degree), model.center.tolist()))
-        return lines + _coefficient_table(terms, model.thetas, _ALL_DIGITS)
-    names = [f"z{j}" for j in range(len(columns))]
-    parts = zip(names, columns, basis.shift.tolist(), basis.scale.tolist(), strict=True)
+        terms = map(_less, design.term_names(columns, basis), model.center.tolist())
+        return lines + table(list(terms), model.thetas)
+    names = [f"z{j}" for j in range(design.n_numbers)]
+    numbers = map(_printable, design.of_numbers(columns))
+    parts = zip(names, numbers, basis.shift.tolist(), basis.scale.tolist(), strict=True)
     lines += [f"{z} = {_less(column, shift)} * {scale!r}" for z, column, shift, scale in parts]
-    table = _coefficient_table(term_names(names, *degree), model.recentered(0.0), _ALL_DIGITS)
-    return [*lines, "", *table]
+    standardized = term_names(names, basis) + design.extra_names(columns)
+    return [*lines, "", *table(standardized, model.recentered(0.0))]
 
 
 def summarize(
@@ -96,8 +101,9 @@ def summarize(
     quantile = f" {model.quantile:g}" if model.loss == "quantile" else ""
     met = f"{model.loss_history_[-1]:.10g} as the last pass met the rows"
     measured = met if np.isnan(loss) else f"{loss:.10g}"
+    dropped = f", without {model.n_dropped_:,} that miss a value" if model.n_dropped_ else ""
     facts = {
-        "rows used": f"{model.n_samples_seen_:,}",
+        "rows used": f"{model.n_samples_seen_:,}{dropped}",
         "loss": f"{measured} ({model.loss}{quantile}{epsilon}{penalty})",
         "passes": f"{model.n_iter_:,}",
         "stopped": f"{model.stop_reason_}: {_REASONS[model.stop_reason_]}",

@@ -2,7 +2,8 @@
 
 Gradients and predictions read ``Dense`` rows, ``Sparse`` rows and ``Columns`` where they lie.
 Products of columns need them ``Staged``: each tile is first packed, centred, into a small
-column-major buffer. Polynomial terms are made there too.
+column-major buffer. Polynomial terms are made there too, and gaps are filled. ``Coded`` rows are
+staged numbers beside factors, each a column of codes that stands for its one-hot columns.
 """
 
 from typing import NamedTuple, TypeAlias
@@ -12,6 +13,7 @@ import numpy as np
 from fastgd.kernels.machine.arrays import Array, Floats, Indices
 
 IN_ORDER: Indices = np.empty(0, np.int64)  # the order that stands for 0, 1, 2, ...
+NO_TERM = -1  # for a level or a gap that contributes nothing
 NARROW = 4  # the most columns of ``Narrow`` rows
 
 
@@ -56,15 +58,45 @@ class Terms(NamedTuple):
     factor: Indices
 
 
+class Gaps(NamedTuple):
+    """What takes the place of NaN in each column. The last ``n_terms`` terms mark where it was."""
+
+    fills: Floats
+    terms: Indices  # each column's place among those, or NO_TERM
+    n_terms: int
+
+
 class Staged(NamedTuple):
-    """Rows to be packed before use, and expanded into ``terms`` if there are any."""
+    """Rows to be packed before use, with ``gaps`` filled and expanded into ``terms``, if any."""
 
     source: Dense | Sparse | Columns
     terms: Terms | None
+    gaps: Gaps | None
     width: int
 
 
-Rows: TypeAlias = Dense | Sparse | Columns | Staged
+class Factors(NamedTuple):
+    """Code c of factor f is the level ``lookup[slots[f] + c - lowest[f]]``, or NO_TERM.
+
+    A code out of range, NaN included, takes the factor's last slot, which is for empty cells.
+    """
+
+    codes: Columns
+    lowest: Floats
+    slots: Indices  # where each factor's part of ``lookup`` starts, and where the last ends
+    lookup: Array
+    firsts: Indices  # the same for its levels, among those of all the factors
+
+
+class Coded(NamedTuple):
+    """The terms of ``numbers``, followed by a term for each level of each factor."""
+
+    numbers: Staged
+    factors: Factors
+    width: int
+
+
+Rows: TypeAlias = Dense | Sparse | Columns | Staged | Coded
 
 
 class Targets(NamedTuple):
@@ -98,7 +130,7 @@ class Scratch(NamedTuple):
     rows: int
     pitch: int
     tile: Array  # column j starts at j * pitch
-    offsets: Indices  # where each row or column of a tile starts
+    offsets: Indices  # where each row or column of a tile starts; at its end, the tile's levels
     targets: Floats
     weights: Floats
     residuals: Floats

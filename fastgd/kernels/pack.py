@@ -6,8 +6,10 @@ import numpy as np
 
 from fastgd.kernels.layouts import (
     NARROW,
+    NO_TERM,
     Columns,
     Dense,
+    Gaps,
     Narrow,
     Scratch,
     Span,
@@ -116,6 +118,12 @@ def _copy_run(address: int, stride: int, kind: int, rest: Any) -> bool:
         _copy(pointer_to(address, np.int64), *rest)
     elif kind == 3 and stride == 4:
         _copy(pointer_to(address, np.int32), *rest)
+    elif kind == 4 and stride == 2:
+        _copy(pointer_to(address, np.int16), *rest)
+    elif kind == 5 and stride == 1:
+        _copy(pointer_to(address, np.int8), *rest)
+    elif kind == 8 and stride == 2:
+        _copy(pointer_to(address, np.uint16), *rest)
     elif kind == 9 and stride == 1:
         _copy(pointer_to(address, np.uint8), *rest)
     else:
@@ -136,9 +144,18 @@ def _find_chunk(X: Columns, j: int, row: int) -> int:
 
 
 @inline
-def _gather_column(
+def find_runs(span: Span, runs: Indices) -> None:
+    """Count the consecutive rows that start at each position of a span that has an order."""
+    order = span.order[span.start :][: span.count]
+    for k in range(order.size - 1, -1, -1):
+        runs[k] = runs[k + 1] + 1 if k + 1 < order.size and order[k + 1] == order[k] + 1 else 1
+
+
+@inline
+def gather_column(
     X: Columns, j: int, span: Span, runs: Indices, center: Floats, scratch: Scratch
 ) -> int:
+    """One column of ``gather_columns``. Return its address."""
     tile, top, size = scratch.tile, j * scratch.pitch, itemsize(scratch.tile)
     k = start = stop = base = stride = kind = 0
     middle = center[j] if center.size else 0.0
@@ -168,11 +185,10 @@ def gather_columns(X: Columns, span: Span, center: Floats, scratch: Scratch) -> 
 
     With an empty centre, a column that already is a run of the tile's type is only listed.
     """
-    runs, order = scratch.offsets[X.width :], span.order[span.start :][: span.count]
-    for k in range(order.size - 1, -1, -1):  # how many consecutive rows start at each position
-        runs[k] = runs[k + 1] + 1 if k + 1 < order.size and order[k + 1] == order[k] + 1 else 1
+    runs = scratch.offsets[X.width :]
+    find_runs(span, runs)
     for j in range(X.width):
-        scratch.offsets[j] = _gather_column(X, j, span, runs, center, scratch)
+        scratch.offsets[j] = gather_column(X, j, span, runs, center, scratch)
 
 
 @_pack.register(Columns)
@@ -183,6 +199,25 @@ def _pack_columns(X: Columns, span: Span, center: Floats, scratch: Scratch) -> N
             scratch.tile[j * scratch.pitch + k] = 0.0
 
 
+@inline
+def _fill(
+    gaps: Gaps | None, X: Staged, span: Span, shift: Floats, center: Floats, scratch: Scratch
+) -> None:
+    """Fill the gaps of columns that were packed less ``shift``, and mark them, less ``center``."""
+    if gaps is None:
+        return
+    count = span.count + -span.count % LANES
+    for j in range(X.source.width):
+        column, fill = scratch.tile[j * scratch.pitch :], gaps.fills[j] - shift[j]
+        if gaps.terms[j] != NO_TERM:
+            term = X.width - gaps.n_terms + gaps.terms[j]
+            marks, middle = scratch.tile[term * scratch.pitch :], center[term]
+            for k in range(count):
+                marks[k] = np.isnan(column[k]) - middle
+        for k in range(count):
+            column[k] = fill if np.isnan(column[k]) else column[k]
+
+
 @generic
 def _stage(terms: Terms | None, X: Staged, span: Span, center: Floats, scratch: Scratch) -> None:
     """Pack, and expand if there are terms."""
@@ -191,20 +226,22 @@ def _stage(terms: Terms | None, X: Staged, span: Span, center: Floats, scratch: 
 @_stage.register(type(None))
 def _stage_plain(terms: None, X: Staged, span: Span, center: Floats, scratch: Scratch) -> None:
     _pack(X.source, span, center, scratch)
+    _fill(X.gaps, X, span, center, center, scratch)
 
 
 @_stage.register(Terms)
 def _stage_terms(terms: Terms, X: Staged, span: Span, center: Floats, scratch: Scratch) -> None:
     _pack(X.source, span, terms.shift, scratch)
+    _fill(X.gaps, X, span, terms.shift, center, scratch)
     tile, pitch = scratch.tile, scratch.pitch
     for j in range(X.source.width):
         for k in range(j * pitch, j * pitch + span.count, LANES):
             store(tile, k, load(tile, k) * terms.scale[j])
-    for t in range(X.source.width, X.width):
+    for t in range(X.source.width, terms.parent.size):
         parent, factor = terms.parent[t] * pitch, terms.factor[t] * pitch
         for k in range(0, span.count, LANES):
             store(tile, t * pitch + k, load(tile, parent + k) * load(tile, factor + k))
-    for t in range(X.width):
+    for t in range(terms.parent.size):
         if center[t] != 0.0:
             for k in range(t * pitch, t * pitch + span.count, LANES):
                 store(tile, k, load(tile, k) - center[t])

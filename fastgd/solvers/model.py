@@ -4,6 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from fastgd.data.design.change import Change
+from fastgd.data.design.design import Design
 from fastgd.data.polynomial import Basis
 from fastgd.kernels.machine.arrays import Floats
 
@@ -44,11 +46,32 @@ class Model(NamedTuple):
         if self.basis is not None and self.is_standardized:
             columns = np.abs(self.basis.shift) + 1 / self.basis.scale
             with np.errstate(over="ignore"):
-                terms = self.basis.expand(columns[None], np)[0]
+                terms = self.basis.expand(columns[None], np, 1.0)[0]
             sizes = np.abs(self.thetas).sum(axis=1)
         if sizes is None:
             return False
         return bool(np.count_nonzero(np.abs(powers[:, :-1]).dot(terms) > _CANCELLATION * sizes))
+
+    def changed(self, change: Change) -> Self:
+        """The same function, in another design. ``change`` must have been made for this basis."""
+        coefficients = change.of_coefficients(self.thetas[:, :-1])
+        thetas = np.column_stack([coefficients, self.thetas[:, -1]])
+        return type(self)(change.basis, change.of_terms(self.center), thetas)
+
+    def with_centered_levels(self, design: Design, has_intercept: bool) -> Self:
+        """The same function of known levels, with each factor's coefficients averaging zero.
+
+        Their means go to the intercept; or, if there is none, to the first factor.
+        """
+        thetas, spans = self.thetas.copy(), design.spans(self.basis)
+        for levels, span in list(zip(design.factors, spans, strict=True))[not has_intercept :]:
+            means = thetas[:, span] @ levels.weights[:, None] / levels.weights.sum()
+            thetas[:, span] -= means
+            if has_intercept:
+                thetas[:, -1:] += means * (1.0 - self.center[span].sum())
+            else:
+                thetas[:, spans[0]] += means
+        return self._replace(thetas=thetas)
 
     def moved(self, basis: Basis | None, center: Floats) -> Self:
         """The same function, in another basis and about another centre."""

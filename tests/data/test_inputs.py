@@ -139,7 +139,6 @@ def test_odd_columns_in_short_and_long_frames(rng, m):
         (pd.DataFrame({"a": pd.array([True, None] * (m // 2))}), "'a', row 1 is NaN or missing"),
         (pl.DataFrame({"a": [None] * m}), "'a', row 0 is NaN or missing"),
         (pa.table({"a": [None] * m}), "'a', row 0 is NaN or missing"),
-        (frame(X).astype({"c1": "category"}), "'c1' has the type category"),
         (pd.DataFrame(X, columns=["a", "a"]), "more than one column named 'a'"),
     ):
         with pytest.raises(ValueError, match=message):
@@ -211,11 +210,7 @@ BAD_X = {
     "text cell": (lambda X: with_cell(X, "1.5"), "X, column 1, row 7 holds '1.5'"),
     "text": (
         lambda X: frame(X).astype({"c2": str}),
-        "X, column 'c2' has the type (str|object)|holds .* not a real",
-    ),
-    "category": (
-        lambda X: frame(X).astype({"c2": "category"}),
-        "X, column 'c2' has the type category",
+        "X, column 'c2' holds text that is mostly numbers",
     ),
     "dates": (
         lambda X: frame(X).assign(c0=pd.Timestamp(0)),

@@ -31,6 +31,8 @@ def parquet(base, tmp_path):
 def test_scan(parquet, opener):
     path, frame = parquet
     with pytest.raises(ValueError, match="Column 'c' is missing a value in row 5"):
+        list(scan(opener(path), "y", missing="raise"))
+    with pytest.raises(ValueError, match="column 'c', row 5 is NaN or missing"):
         GDRegressor().fit_stream(scan(opener(path), "y"))
     with pytest.raises(ValueError, match="no column 'z'"):
         scan(opener(path), "z")

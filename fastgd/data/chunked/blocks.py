@@ -7,10 +7,12 @@ from collections.abc import Callable
 from operator import methodcaller
 from typing import Any, Self, TypeVar
 
+from fastgd.data.design.design import Design
+from fastgd.data.design.reader import Reader
 from fastgd.data.memory.table import Table
 from fastgd.data.moments import Moments
 from fastgd.data.polynomial import Basis
-from fastgd.data.source import Chunk, costs_on_cpu
+from fastgd.data.source import Chunk, WithoutDesign, costs_on_cpu
 from fastgd.kernels.losses import LossShape
 from fastgd.kernels.machine.arrays import Floats
 
@@ -35,7 +37,7 @@ def _listed_copy(chunk: Chunk) -> list[Table]:
     return [chunk.copy_terms()]
 
 
-class Blocks(ABC):
+class Blocks(WithoutDesign, ABC):
     """Subclasses say how to reach the tables."""
 
     n_features: int
@@ -43,6 +45,7 @@ class Blocks(ABC):
     flat: bool
     labels: list[Any] | None
     target_labels: list[Any] | None
+    reader: Reader
     density: float = 1.0
     repeatable: bool = True
     resident = None
@@ -64,14 +67,29 @@ class Blocks(ABC):
         """
 
     @property
+    def design(self) -> Design | None:
+        """The reader's. While that is still discovering levels and gaps, it has none of them."""
+        return self.reader.design
+
+    @property
     def width(self) -> int:
         """The number of terms."""
+        if self.design is not None:
+            return self.design.width(self._basis)
         return self.n_features if self._basis is None else self._basis.width
 
     @property
     def row_entries(self) -> float:
         """The values stored in a typical row."""
+        if self.design is not None:
+            return self.width - sum(len(levels) - 1 for levels in self.design.factors)
         return self.width * (self.density if self._basis is None else 1.0)
+
+    def in_design(self, design: Design) -> Self:
+        """The same rows, each table of which is read in this design."""
+        other = copy.copy(self)
+        other.reader = Reader(design)
+        return other
 
     def expanded(self, basis: Basis | None) -> Self:
         """The same rows, in a basis of this kind that the first pass chooses."""
@@ -98,7 +116,8 @@ class Blocks(ABC):
 
     def collect(self) -> Table:
         """A copy of all the rows."""
-        return Table.stack(self.reduce(_listed_copy))
+        first, *others = self.reduce(_listed_copy)
+        return first.stack(others)
 
     def moments(self, *, diagonal: bool = False) -> Moments:
         """Means, and the covariance matrix or only its diagonal, of the terms and targets."""

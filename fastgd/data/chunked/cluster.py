@@ -20,9 +20,11 @@ from fastgd.data.chunked.dask_rows import (
     with_whole_rows,
 )
 from fastgd.data.chunked.mixing import interleaved, stratified_groups
+from fastgd.data.design.reader import Reader, ReaderChoice
 from fastgd.data.labels import as_text
-from fastgd.data.memory.containers import Matrix, as_matrix, as_values
-from fastgd.data.memory.features import NO_ROWS
+from fastgd.data.memory.containers import as_values
+from fastgd.data.memory.features import no_rows
+from fastgd.data.memory.frames import labels_of
 from fastgd.data.memory.table import Table
 from fastgd.extras import require
 from fastgd.warn import warn
@@ -35,9 +37,18 @@ def _as_they_are(block: int, parts: dict[str, Any]) -> dict[str, Any]:
     return parts
 
 
-def _require_declared(matrix: Matrix, labels: list[Any] | None) -> None:
-    if labels is not None and as_text(matrix.labels) != as_text(labels):
-        raise ValueError(f"X has the columns {matrix.labels}, but the frame declares {labels}.")
+def _require_declared(X: Any, labels: list[Any] | None) -> None:
+    if labels is not None and as_text(found := labels_of(X, "X")) != as_text(labels):
+        raise ValueError(f"X has the columns {found}, but the frame declares {labels}.")
+
+
+def blocks_of(X: Any) -> Iterator[Any]:
+    """A block without rows, which has the declared types, and then a frame's that have rows."""
+    if not is_frame(X):
+        yield np.empty((0, X.shape[1]))
+        return
+    yield X._meta
+    yield from filter(len, (partition.compute() for partition in X.partitions))
 
 
 class _BlockReader(NamedTuple):
@@ -45,6 +56,7 @@ class _BlockReader(NamedTuple):
 
     labels: list[Any] | None
     paired_by_index: list[str]
+    reader: Reader
 
     def __call__(self, parts: dict[str, Any], n_jobs: int | None) -> Table:
         X = parts["X"]
@@ -57,9 +69,8 @@ class _BlockReader(NamedTuple):
                 )
             if name in self.paired_by_index and not X.index.is_unique:
                 raise shuffled_apart(name)
-        table = Table.read(X, parts["y"], parts.get("sample_weight"), n_jobs)
-        _require_declared(table.features.matrix, self.labels)
-        return table
+        _require_declared(X, self.labels)
+        return self.reader.table(X, parts["y"], parts.get("sample_weight"), n_jobs)
 
 
 def _naming(block: int) -> Any:
@@ -68,21 +79,25 @@ def _naming(block: int) -> Any:
 
 def _summarize(
     function: Callable[[Table], T], read: _BlockReader, block: int, parts: dict[str, Any]
-) -> T | None:
+) -> tuple[T | None, int]:
+    """A block's value, if it has rows, and the number of rows that it left out."""
     with _naming(block):
         table = read(parts, 1)  # Dask already runs a task on each core
-        return function(table) if table.n_rows else None
+        return function(table) if table.n_rows else None, table.n_dropped
 
 
-def _add(*values: Any) -> Any:
-    present = [value for value in values if value is not None]
-    return functools.reduce(operator.add, present) if present else None
+def _add(*summaries: tuple[Any, int]) -> tuple[Any, int]:
+    present = [value for value, _ in summaries if value is not None]
+    total = functools.reduce(operator.add, present) if present else None
+    return total, sum(n_dropped for _, n_dropped in summaries)
 
 
 class Cluster(Blocks):
     """X as a Dask collection, with targets and weights for the same rows."""
 
-    def __init__(self, X: Any, y: Any, weights: Any, n_jobs: int | None) -> None:
+    def __init__(
+        self, X: Any, y: Any, weights: Any, n_jobs: int | None, choose: ReaderChoice
+    ) -> None:
         if y is None:
             raise ValueError("Fitting requires y to be passed, but the target y is None.")
         if X.ndim != 2:
@@ -99,7 +114,17 @@ class Cluster(Blocks):
         self.n_targets = 1 if self.flat else int(others["y"].shape[1])
         self.target_labels = None if self.flat else declared_labels(y)
         self._rows = DaskRows(X, others)
-        self._read = _BlockReader(self.labels, self._rows.paired_by_index)
+        self.reader = choose(blocks_of(X))
+        self._dropped = [0]  # which copies share
+
+    @property
+    def n_dropped(self) -> int:
+        """The rows that the latest sum left out for a gap."""
+        return self._dropped[0]
+
+    @property
+    def _read(self) -> _BlockReader:
+        return _BlockReader(self.labels, self._rows.paired_by_index, self.reader)
 
     def total(self, function: Callable[[Table], T]) -> T:
         """Add up a function's values over the blocks, in a tree of tasks on the workers."""
@@ -113,9 +138,10 @@ class Cluster(Blocks):
             for first in range(0, len(terms), _FAN_IN):
                 level.append((name, first))
                 tasks[name, first] = spec.Task((name, first), _add, *terms[first : first + _FAN_IN])
-        total: T | None = rows.compute(tasks, level)[0]
+        total: T | None
+        total, self._dropped[0] = rows.compute(tasks, level)[0]
         if total is None:
-            raise ValueError(NO_ROWS)
+            raise ValueError(no_rows(self.n_dropped))
         return total
 
     def _fetch(self, blocks: list[int]) -> Iterator[tuple[int, Table]]:
@@ -155,16 +181,15 @@ class Cluster(Blocks):
 
 
 def _map_block(
-    function: Callable[[Matrix], Any], labels: list[Any] | None, blank: Any, block: Any
+    function: Callable[[Any], Any], labels: list[Any] | None, blank: Any, block: Any
 ) -> Any:
     if not block.shape[0]:
         return blank
-    matrix = as_matrix(block, 1)
-    _require_declared(matrix, labels)
-    return function(matrix)
+    _require_declared(block, labels)
+    return function(block)
 
 
-def map_rows(function: Callable[[Matrix], Any], X: Any, columns: tuple[int, ...]) -> Any:
+def map_rows(function: Callable[[Any], Any], X: Any, columns: tuple[int, ...]) -> Any:
     """A lazy array of a function's values on each block, each with the shape (rows, *columns)."""
     blank = np.empty((0, *columns))
     apply = functools.partial(_map_block, function, declared_labels(X), blank)

@@ -42,4 +42,4 @@ def interleaved(tables: list[Table], rng: np.random.Generator) -> Iterator[Table
     for shares in zip(*(_shares(table, count, rng) for table in tables), strict=True):
         pairs = zip(tables, shares, strict=True)
         if copies := [table.subset(rows).copy_terms() for table, rows in pairs if rows.size]:
-            yield Table.stack(copies)
+            yield copies[0].stack(copies[1:])

@@ -5,6 +5,7 @@ like insist on that. It is the arithmetic that moves to another thread, so that 
 """
 
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -15,12 +16,16 @@ import numpy as np
 
 from fastgd.data.cells import blaming
 from fastgd.data.chunked.blocks import Blocks
+from fastgd.data.design.reader import ReaderChoice
 from fastgd.data.labels import as_text, require_same_target_order
+from fastgd.data.memory.features import no_rows
 from fastgd.data.memory.table import Table
 from fastgd.kernels.machine.blas import serial_blas
 from fastgd.kernels.machine.threads import count_threads
 
 T = TypeVar("T")
+_EMPTY = "The stream is empty: it gave no rows."
+_NOTHING = object()
 ONE_SHOT = (
     "Pass a list, or a function that returns a fresh iterator: fit_stream(make_chunks), not "
     "fit_stream(make_chunks())."
@@ -32,13 +37,35 @@ def is_one_shot(chunks: Any) -> bool:
     return isinstance(chunks, Iterator) and not callable(chunks)
 
 
-def _blaming(index: int) -> AbstractContextManager[None]:
+def opened(chunks: Any) -> Iterator[tuple[int, Any]]:
+    """Begin to read the user's chunks, with their numbers."""
+    if not (callable(chunks) or isinstance(chunks, Iterable)):
+        raise TypeError(f"chunks must be iterable, or return an iterator; got {type(chunks)}.")
+    return enumerate(chunks() if callable(chunks) else chunks)
+
+
+def _as_parts(index: int, chunk: Any) -> tuple[int, tuple[Any, Any, Any]]:
+    if not (isinstance(chunk, tuple | list) and len(chunk) in (2, 3)):
+        with blaming_chunk(index):
+            raise ValueError(f"expected (X, y) or (X, y, weights); got {type(chunk)}.")
+    return index, (chunk[0], chunk[1], chunk[2] if chunk[2:] else None)
+
+
+def _drained(waiting: deque[T]) -> Iterator[T]:
+    while waiting:
+        yield waiting.popleft()
+
+
+def blaming_chunk(index: int) -> AbstractContextManager[None]:
+    """Name the chunk in any ``ValueError``."""
     return blaming(f"Chunk {index} of the stream")
 
 
 def _buffers(table: Table) -> list[Any]:
     arrays = table.features.matrix.arrays
-    return [a for a in (arrays[0], arrays[-1], table.y, table.weights) if isinstance(a, np.ndarray)]
+    return [
+        a for a in (*arrays[:1], *arrays[-1:], table.y, table.weights) if isinstance(a, np.ndarray)
+    ]
 
 
 def _glimpse(table: Table) -> bytes:
@@ -51,35 +78,56 @@ class _Reading:
 
     opened: Iterator[tuple[int, Table]] | None = None  # the first pass, begun to learn the shape
     n_rows: int | None = None
-    passes: int = 0
+    n_dropped: int = 0
 
 
 class Stream(Blocks):
     """The chunks of ``fit_stream``. ``report`` is told the share of each pass that is done."""
 
     def __init__(
-        self, chunks: Any, n_jobs: int | None, report: Callable[[float], None] = lambda share: None
+        self,
+        chunks: Any,
+        n_jobs: int | None,
+        choose: ReaderChoice,
+        report: Callable[[float], None] = lambda share: None,
     ) -> None:
-        if not (callable(chunks) or isinstance(chunks, Iterable)):
-            raise TypeError(f"chunks must be iterable, or return an iterator; got {type(chunks)}.")
         self.chunks, self.n_jobs, self.report = chunks, n_jobs, report
         self.repeatable, self.reading = not is_one_shot(chunks), _Reading()
         self._layout: Any = None
         self.target_labels = None
-        tables = self._read()
-        index, first = next(tables)
-        self.reading.opened = itertools.chain(iter([(index, first)]), tables)
-        self.n_features, self.n_targets, self.flat = first.width, first.n_targets, first.flat
-        self.labels, self.density = first.features.matrix.labels, first.row_entries / first.width
+        parts, shown = self._parts(), deque[tuple[int, Any]]()
 
-    def _read(self) -> Iterator[tuple[int, Table]]:
+        def with_rows() -> Iterator[Any]:
+            for index, chunk in parts:
+                shown.append((index, chunk))
+                if getattr(chunk[0], "shape", (1,))[:1] != (0,):
+                    yield chunk[0]
+
+        first_rows = with_rows()
+        if (X := next(first_rows, _NOTHING)) is _NOTHING:
+            raise ValueError(_EMPTY)
+        self.reader = choose(itertools.chain([X], first_rows))
+        tables = self._read(itertools.chain(_drained(shown), parts))
+        index, first = next(tables)
+        self.reading.opened = itertools.chain(_drained(deque([(index, first)])), tables)
+        self.n_features, self.n_targets, self.flat = first.n_features, first.n_targets, first.flat
+        self.labels, self.density = first.labels, first.row_entries / first.width
+
+    @property
+    def n_dropped(self) -> int:
+        """The rows that the latest pass left out for a gap."""
+        return self.reading.n_dropped
+
+    def _parts(self) -> Iterator[tuple[int, tuple[Any, Any, Any]]]:
+        return itertools.starmap(_as_parts, opened(self.chunks))
+
+    def _read(self, parts: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, Table]]:
         n_rows, expected = 0, self.reading.n_rows
-        self.reading.passes += 1
-        for index, chunk in enumerate(self.chunks() if callable(self.chunks) else self.chunks):
-            with _blaming(index):
-                if not (isinstance(chunk, tuple | list) and len(chunk) in (2, 3)):
-                    raise ValueError(f"expected (X, y) or (X, y, weights); got {type(chunk)}.")
-                table = Table.read(chunk[0], chunk[1], chunk[2] if chunk[2:] else None, self.n_jobs)
+        self.reading.n_dropped = 0
+        for index, (X, y, weights) in parts:
+            with blaming_chunk(index):
+                table = self.reader.table(X, y, weights, self.n_jobs)
+                self.reading.n_dropped += table.n_dropped
                 if table.n_rows == 0:
                     continue
                 self._require_same_columns(table)
@@ -87,7 +135,7 @@ class Stream(Blocks):
             yield index, table
             self.report(n_rows / expected if expected else 0.0)
         if expected is None and n_rows == 0:
-            raise ValueError("The stream is empty: it gave no rows.")
+            raise ValueError(no_rows(self.n_dropped) if self.n_dropped else _EMPTY)
         if expected not in (None, n_rows):
             raise ValueError(
                 f"The stream gave {expected:,} rows at first and {n_rows:,} when it was read "
@@ -96,7 +144,7 @@ class Stream(Blocks):
         self.reading.n_rows = n_rows
 
     def _require_same_columns(self, table: Table) -> None:
-        layout = as_text(table.labels) or table.width, table.n_targets
+        layout = as_text(table.labels) or table.n_features, table.n_targets
         self._layout = self._layout or layout
         if layout != self._layout:
             raise ValueError(
@@ -106,13 +154,13 @@ class Stream(Blocks):
         require_same_target_order(self.target_labels, table.target_labels)
 
     def _pass(self) -> Iterator[tuple[int, Table]]:
-        opened, self.reading.opened = self.reading.opened, None
-        return opened or self._read()
+        begun, self.reading.opened = self.reading.opened, None
+        return begun or self._read(self._parts())
 
     def for_each(self, function: Callable[[Table], None], shuffle_key: int | None = None) -> None:
         """Call a function on each chunk that has rows, in the only order that a stream has."""
         for index, table in self._pass():
-            with _blaming(index):
+            with blaming_chunk(index):
                 function(table)
 
     def total(self, function: Callable[[Table], T]) -> T:
@@ -122,7 +170,7 @@ class Stream(Blocks):
         def work(index: int, table: Table) -> None:
             nonlocal total
             # The limit of the calling thread may not hold in the worker.
-            with _blaming(index), serial_blas(self.width, matrices=False):
+            with blaming_chunk(index), serial_blas(self.width, matrices=False):
                 value = function(table)
             total = value if total is None else total + value
 

@@ -14,7 +14,7 @@ from fastgd.data.memory.features import NO_ROWS
 from fastgd.data.memory.table import Table
 from fastgd.data.moments import Moments, surveyed
 from fastgd.data.polynomial import Basis
-from fastgd.data.source import Chunk, Costs
+from fastgd.data.source import Chunk, Costs, WithoutDesign
 from fastgd.kernels.losses import LossShape
 from fastgd.kernels.machine.arrays import Floats, Indices
 from fastgd.kernels.sums.gradient import SUM_UZ, SUMS
@@ -68,7 +68,7 @@ def _check_cells(values: Any, name: str, first_row: int = 0, low: float = -LARGE
 
 
 @dataclass(frozen=True)
-class DeviceTable:
+class DeviceTable(WithoutDesign):
     """X as it lies, with targets and weights beside it."""
 
     X: Any

@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -10,13 +10,27 @@ from numpy.lib.stride_tricks import as_strided
 from fastgd.data.cells import CODES, as_numbers, place, precision_of
 from fastgd.data.memory import frames
 from fastgd.kernels.checks import BAD_ROW, UNSORTED, has_duplicates, inspect_structure
-from fastgd.kernels.layouts import NARROW, Columns, Dense, Narrow, Sparse, Targets
+from fastgd.kernels.layouts import NARROW, Columns, Dense, Factors, Gaps, Narrow, Sparse, Targets
 from fastgd.kernels.machine.arrays import Array, Floats
 from fastgd.kernels.machine.threads import MAX_PARTS, in_parallel
+
+if TYPE_CHECKING:
+    from fastgd.data.design.design import Design
 
 # Each type that is read as plain rows compiles its own kernels, so only common ones are.
 FLOATS = frozenset(map(np.dtype, ["f8", "f4"]))
 _COMMON = FLOATS | frozenset(map(np.dtype, ["i8", "i4", "u1"]))
+
+
+class Encoded(NamedTuple):
+    """What a design adds to the matrix of the user's numeric columns."""
+
+    design: "Design"
+    gaps: Gaps | None  # None if nothing is filled
+    factors: Factors | None
+    labels: list[Any] | None  # of all the user's columns
+    precisions: Floats  # of the numeric ones
+    n_dropped: int = 0
 
 
 class Matrix(NamedTuple):
@@ -28,9 +42,12 @@ class Matrix(NamedTuple):
     whole: Any = None  # the array or CSR matrix, unless X is in separate columns
     labels: list[Any] | None = None
     frame: Any = None  # the user's table, which alone knows the columns' own types
+    encoded: Encoded | None = None
 
     def precisions(self) -> Floats | float:
         """The relative spacing of the values in each column. Integers are read as float64."""
+        if self.encoded is not None:
+            return self.encoded.precisions
         if self.frame is not None:
             return frames.precisions_of(self.frame)
         return precision_of(self.arrays[0].dtype)
@@ -58,7 +75,8 @@ def _plain_size(array: Array) -> int:
     return array.itemsize if plain else 0
 
 
-def _from_columns(columns: list[list[Array]]) -> Columns:
+def from_columns(columns: list[list[Array]]) -> Columns:
+    """The layout of columns that each come in chunks."""
     chunks, sizes = [], set()
     for column in columns:
         row = 0
@@ -168,7 +186,7 @@ def as_matrix(X: Any, n_jobs: int | None, *, name: str = "X", allow_flat: bool =
                 return _from_sparse(stored, name, n_jobs)._replace(labels=labels, frame=frame)
             columns = frames.columns_of(X, name)
             arrays = [part for column in columns for part in column]
-            return Matrix(_from_columns(columns), len(X), arrays, None, labels, frame)
+            return Matrix(from_columns(columns), len(X), arrays, None, labels, frame)
         X = block
     array = X if is_sparse(X) else as_values(X, name)
     if array.ndim == 1 and allow_flat:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,8 +11,8 @@ from fastgd.data.memory.containers import Matrix, as_matrix
 from fastgd.data.memory.parts import Pass
 from fastgd.data.memory.tiles import Tiling, make_scratch, tile_rows, tiling_for_sums
 from fastgd.data.polynomial import Basis
-from fastgd.kernels.layouts import IN_ORDER, NARROW, Rows, Sparse, Staged
-from fastgd.kernels.machine.arrays import Array, Floats, Indices, aligned, padded
+from fastgd.kernels.layouts import IN_ORDER, NARROW, Coded, Rows, Sparse, Staged
+from fastgd.kernels.machine.arrays import EPS, Array, Floats, Indices, aligned, padded
 from fastgd.kernels.machine.simd import LANES
 from fastgd.kernels.machine.threads import in_parallel
 from fastgd.kernels.pack import unpack
@@ -20,6 +21,11 @@ from fastgd.kernels.sums.products import predict
 BLOCK_VALUES = 2**19
 _SPARSE_TERMS = 2**26  # the most stored products of sparse columns: 800 MB
 NO_ROWS = "X has no rows (0 samples), and at least 1 is required."
+
+
+def no_rows(n_dropped: int) -> str:
+    """The message for a fit or a score that has no rows."""
+    return f"All {n_dropped:,} rows were left out for a missing value." if n_dropped else NO_ROWS
 
 
 def has_sparse_powers(matrix: Matrix, basis: Basis) -> bool:
@@ -49,25 +55,41 @@ def _sparse_terms(matrix: Matrix, basis: Basis, n_jobs: int | None) -> Matrix | 
 class Features:
     """A matrix, expanded into polynomial terms if there is a basis.
 
-    ``rows`` is the layout for gradients and predictions, and ``staged`` that for all else.
-    ``row_entries`` counts the values stored in a typical row, and ``row_work`` is the cost of
-    reading one, in dense values.
+    ``rows`` is the layout for gradients and predictions, and ``staged`` that for all else, which
+    leaves out any levels. ``row_entries`` counts the values stored in a typical row, and
+    ``row_work`` is the cost of reading one, in dense values.
     """
 
     def __init__(self, matrix: Matrix, basis: Basis | None, n_jobs: int | None) -> None:
+        gaps, factors = matrix.encoded[1:3] if matrix.encoded else (None, None)
+        n_gaps, n_levels = gaps.n_terms if gaps else 0, int(factors.firsts[-1]) if factors else 0
+        if basis is not None and basis.n_extra != n_gaps + n_levels:
+            basis = replace(basis, n_extra=n_gaps + n_levels)
         self.matrix, self.basis, self.n_jobs = matrix, basis, n_jobs
-        # The matrix of the terms themselves, where there is one.
-        self.terms = matrix if basis is None else _sparse_terms(matrix, basis, n_jobs)
+        self.terms: Matrix | None = None  # the matrix of the terms themselves, where there is one
+        if not (gaps or factors):
+            self.terms = matrix if basis is None else _sparse_terms(matrix, basis, n_jobs)
         if self.terms is not None:
             self.rows: Rows = self.terms.layout
-            self.staged = Staged(self.terms.layout, None, self.rows.width)
-        elif basis is not None:
-            self.rows = self.staged = Staged(matrix.layout, basis.terms(), basis.width)
+            self.staged = Staged(self.terms.layout, None, None, self.rows.width)
+        else:
+            width = (matrix.layout.width if basis is None else basis.n_monomials) + n_gaps
+            self.staged = Staged(matrix.layout, basis.terms() if basis else None, gaps, width)
+            self.rows = Coded(self.staged, factors, width + n_levels) if factors else self.staged
         self.width = self.rows.width
         self.row_entries, effort = float(self.width), 2 if self.terms is None else 1
         if isinstance(self.rows, Sparse):
             self.row_entries, effort = float(self.rows.starts[-1]) / max(1, matrix.n_rows), 8
+        elif factors:
+            self.row_entries, effort = float(self.staged.width + factors.codes.width), 4
         self.row_work = 4 + effort * self.row_entries
+
+    def precisions(self) -> Floats | float:
+        """The relative spacing of the values in each of ``Moments``' columns."""
+        precisions = self.matrix.precisions()
+        if self.basis is not None or self.staged.gaps is None:
+            return precisions
+        return np.append(precisions, np.full(self.staged.gaps.n_terms, EPS))
 
     def make_pass(self, X: Rows, tiling: Tiling, order: Indices) -> Pass:
         """A pass over the rows in an order, in one of the layouts."""
@@ -75,7 +97,8 @@ class Features:
 
     def room_for(self, count: int) -> Floats:
         """Memory that ``take`` can put this many rows in."""
-        stride = self.width if self.width <= NARROW else self.width + -self.width % LANES
+        width = self.staged.width
+        stride = width if width <= NARROW else width + -width % LANES
         return aligned(count + -count % LANES, stride, make=np.empty)
 
     def take(
@@ -115,7 +138,7 @@ class Features:
 
     def ranges(self, n_rows: int) -> Iterator[tuple[int, int]]:
         """Cut positions into blocks that are small enough to hold dense."""
-        size = max(1, BLOCK_VALUES // self.width)
+        size = max(1, BLOCK_VALUES // max(1, self.staged.width))
         return ((start, min(start + size, n_rows)) for start in range(0, n_rows, size))
 
     def predict(
@@ -144,12 +167,16 @@ class Features:
                     cell = place("X", row, labels[int(layout.columns[at])])
                     raise ValueError(f"{cell} {describe(layout.values[at])}")
         else:
-            columns = Features(self.matrix, None, self.n_jobs)
+            encoded = self.matrix.encoded
+            columns = Features(self.matrix._replace(encoded=None), None, self.n_jobs)
             for start, stop in columns.ranges(n_rows):
-                check_finite(columns.take(IN_ORDER, start, stop), "X", start, self.matrix.labels)
+                block = columns.take(IN_ORDER, start, stop)
+                if encoded is not None and encoded.design.missing != "raise":
+                    block[np.isnan(block)] = 0.0
+                check_finite(block, "X", start, self.matrix.labels)
         if self.basis is not None:
             for start, stop in self.ranges(n_rows):
-                usable = (np.abs(self.take(IN_ORDER, start, stop)) <= LARGEST).all(axis=1)
+                usable = ~(np.abs(self.take(IN_ORDER, start, stop)) > LARGEST).any(axis=1)
                 if not usable.all():
                     raise ValueError(
                         f"{place('X', start + int(usable.argmin()))} is too large for degree="
@@ -158,7 +185,9 @@ class Features:
 
 
 def left_to_center(X: Rows, center: Floats) -> Floats | None:
-    """The part of the centre that sparse rows do not subtract. None for rows that do it all."""
+    """The part of the centre that kernels do not subtract. None for rows that do it all."""
+    if isinstance(X, Coded):
+        return np.append(np.zeros(X.numbers.width), center[X.numbers.width :])
     if not isinstance(X, Sparse):
         return None
     return center if X.shift is None else center - X.shift
@@ -174,4 +203,6 @@ def uncentered(X: Rows, center: Floats, thetas: Floats) -> Floats:
 
 def center_for(X: Rows, center: Floats) -> Floats:
     """A centre for the gradient kernels. Zeros are left out, which spares subtracting them."""
+    if isinstance(X, Coded):
+        return np.array(center[: X.numbers.width])
     return np.array(center) if isinstance(X, Staged) or np.count_nonzero(center) else np.empty(0)

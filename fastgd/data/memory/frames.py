@@ -6,9 +6,10 @@ import sys
 from collections import Counter
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 
-from fastgd.data.cells import as_numbers
+from fastgd.data.cells import TEXT_ADVICE, as_numbers
 from fastgd.data.labels import as_text
 from fastgd.kernels.machine.arrays import EPS, EPS32, Array, Floats
 
@@ -52,6 +53,34 @@ def labels_of(X: Any, name: str) -> list[Any] | None:
         twice = next(label for label, count in Counter(names).items() if count > 1)
         raise ValueError(f"{name} has more than one column named {twice!r}.")
     return labels
+
+
+def holds_only_numbers(X: Any) -> bool:
+    """Whether X is no table, or one whose types rule out a factor. This is the quick test."""
+    if isinstance(X, np.ndarray):
+        return True
+    if _is(X, "pandas", "DataFrame"):
+        return all(kind.kind in "fiub" for kind in set(X.dtypes.tolist()))
+    if _is(X, "polars", "DataFrame"):
+        return all(map(_is_plain, set(X.dtypes)))
+    if _is(X, "pyarrow", "Table") or _is(X, "pyarrow", "RecordBatch"):
+        types = sys.modules["pyarrow"].types
+        return all(types.is_floating(kind) or types.is_integer(kind) for kind in X.schema.types)
+    return True
+
+
+def natives_of(X: Any) -> list[Any]:
+    """A table's columns, in its own library's type."""
+    if _is(X, "pandas", "DataFrame"):
+        return [column for _, column in X.items()]
+    return list(X.get_columns() if _is(X, "polars", "DataFrame") else X.columns)
+
+
+def as_narwhals(column: Any) -> nw.Series[Any]:
+    """One column, behind the interface that is the same for every library."""
+    if _is(column, "pyarrow", "Array"):
+        column = sys.modules["pyarrow"].chunked_array([column])
+    return nw.from_native(column, series_only=True)
 
 
 def precisions_of(X: Any) -> Floats:
@@ -110,38 +139,30 @@ def as_sparse(X: Any, name: str) -> Any:
             values.append(column.array.sp_values)
         else:
             rows.append(np.arange(len(X), dtype=np.int32))
-            values.extend(_checked(_pandas_parts(column), column, name, label))
+            values.extend(chunks_of(column, name, label))
     stored = np.concatenate(values, dtype=np.float64), np.concatenate(rows), np.cumsum([0, *counts])
     return sparse.csc_array(stored, X.shape).tocsr()
 
 
 def columns_of(X: Any, name: str) -> list[list[Array]]:
     """The chunks of each column of a table."""
-    if _is(X, "pandas", "DataFrame"):
-        columns, read = X.items(), _pandas_parts
-    elif _is(X, "polars", "DataFrame"):
-        columns, read = zip(X.columns, X.get_columns(), strict=True), _polars_parts
-    else:
-        columns, read = zip(X.column_names, X.columns, strict=True), _arrow_parts
-    return [_checked(read(column), column, name, label) for label, column in columns]
+    pairs = zip(natives_of(X), labels_of(X, name) or [], strict=True)
+    return [chunks_of(column, name, label) for column, label in pairs]
 
 
-def chunks_of(column: Any, name: str) -> list[Array]:
+def chunks_of(column: Any, name: str, label: Any = None) -> list[Array]:
     """The chunks of one column, of which there may be none. Nulls become NaN."""
     if _is(column, "pandas", "Series"):
-        return _checked(_pandas_parts(column), column, name, None)
-    read = _polars_parts if _is(column, "polars", "Series") else _arrow_parts
-    return _checked(read(column), column, name, None)
-
-
-def _checked(parts: list[Array] | None, column: Any, name: str, label: Any) -> list[Array]:
+        parts = _pandas_parts(column)
+    else:
+        parts = _polars_parts(column) if _is(column, "polars", "Series") else _arrow_parts(column)
+    if parts is None and as_narwhals(column).null_count() == len(column) > 0:
+        parts = [np.full(len(column), np.nan)]  # readers give any type to a column without values
     if parts is None:
         kind = column.dtype if hasattr(column, "dtype") else column.type
         where = name if label is None else f"{name}, column {label!r}"
-        raise ValueError(
-            f"{where} has the type {kind}. Convert it to numbers first: "
-            "one-hot encode categories and text, and turn dates into counts."
-        )
+        advice = TEXT_ADVICE if name == "X" else "Convert it to numbers first."
+        raise ValueError(f"{where} has the type {kind}. {advice}")
     return [as_numbers(part, name, label) for part in parts if len(part)]
 
 
@@ -153,7 +174,7 @@ def _pandas_parts(column: Any) -> list[Array] | None:
         return None
     if (isinstance(kind, np.dtype) and kind.kind != "O") or not column.hasnans:
         return [column.to_numpy()]
-    return [column.to_numpy(object, na_value=np.nan)]
+    return [column.to_numpy(np.float64 if kind.kind in "fiub" else object, na_value=np.nan)]
 
 
 def _polars_parts(column: Any) -> list[Array] | None:

@@ -1,6 +1,7 @@
 """How a pass over rows in memory is cut into parts for the threads."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ class Pass:
         self, X: Rows, tiling: Tiling, order: Indices, n_rows: int, n_jobs: int | None
     ) -> None:
         self._order, self._n_rows, self._n_jobs = order, n_rows, n_jobs
-        self._space = X, tiling, padded(n_rows)
+        self._space = X, tiling, padded(max(1, n_rows))
         self._spare: list[Scratch] = []
 
     def _run(self, kernel: Any, arguments: Any, start: int, stop: int, out: Floats) -> None:
@@ -39,7 +40,7 @@ class Pass:
         arguments: tuple[Any, ...],
         shape: tuple[int, ...],
         row_work: float,
-        merge: np.ufunc = np.add,
+        merge: Callable[..., Any] = np.add,
     ) -> Floats:
         """Call ``kernel(*arguments, order, start, stop, scratch, out)``, and merge the outs."""
         n_rows, work = self._n_rows, self._n_rows * row_work

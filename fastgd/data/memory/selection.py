@@ -8,6 +8,7 @@ import numpy as np
 
 from fastgd.data.cells import LARGEST, check_finite, place
 from fastgd.data.memory.containers import (
+    Matrix,
     as_matrix,
     as_targets,
     as_values,
@@ -15,16 +16,17 @@ from fastgd.data.memory.containers import (
     check_targets,
     is_sparse,
 )
-from fastgd.data.memory.features import NO_ROWS, Features
+from fastgd.data.memory.features import Features, no_rows
 from fastgd.data.memory.frames import labels_of
 from fastgd.data.polynomial import Basis
+from fastgd.data.source import WithoutDesign
 from fastgd.kernels.layouts import IN_ORDER, Data, Rows
 from fastgd.kernels.machine.arrays import Array, Floats, Indices
 from fastgd.lazy import lazy
 
 
 @dataclass(eq=False)
-class Selection:
+class Selection(WithoutDesign):
     """Features, a matrix of targets and weights; all of their rows, or those in ``rows``."""
 
     features: Features
@@ -45,7 +47,11 @@ class Selection:
         allow_flat: bool = False,
     ) -> Self:
         """Check the shapes and types of the user's arguments. There may be no rows."""
-        matrix = as_matrix(X, n_jobs, allow_flat=allow_flat)
+        return cls.with_targets(as_matrix(X, n_jobs, allow_flat=allow_flat), y, weights, n_jobs)
+
+    @classmethod
+    def with_targets(cls, matrix: Matrix, y: Any, weights: Any, n_jobs: int | None) -> Self:
+        """``read``, for an X that has been described."""
         target_labels = labels_of(y, "y")
         y = y if y is None else as_values(y, "y")
         check_targets(y, matrix.n_rows)
@@ -65,7 +71,7 @@ class Selection:
     def require_rows(self) -> Self:
         """Refuse a table with nothing to learn from."""
         if self.n_rows == 0:
-            raise ValueError(NO_ROWS)
+            raise ValueError(no_rows(self.n_dropped))
         if self.weight == 0:
             raise ValueError("sample_weight is zero for every row, so there is nothing to fit.")
         return self
@@ -202,6 +208,10 @@ class Selection:
             terms, self.rows[start:stop] if self.rows.size else slice(start, stop)
         )
 
+    def dense_terms(self) -> Floats:
+        """The terms as an array. For a few rows."""
+        return self.features.take(self.rows, 0, self.n_rows)
+
     def copy_terms(self) -> Self:
         """A copy with the terms as its columns. Sparse terms stay sparse."""
         rows = self.rows if self.rows.size else np.arange(self.n_rows)
@@ -209,22 +219,25 @@ class Selection:
         terms = self.features.take(self.rows, 0, self.n_rows) if whole is None else whole[rows]
         return self.with_terms(terms, rows)
 
-    @classmethod
-    def stack(cls, copies: list[Self]) -> Self:
-        """The rows of several results of ``copy_terms``, one after another."""
+    def stack(self, others: list[Self]) -> Self:
+        """These rows, followed by those of other results of ``copy_terms``."""
         from scipy import sparse
 
-        parts = [copy.features.matrix.whole for copy in copies]
+        parts = [copy.features.matrix.whole for copy in (self, *others)]
         if any(map(is_sparse, parts)):
             terms = sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
         else:
             terms = np.concatenate(parts)
+        return self.read(terms, *self._stacked_targets(others), self.features.n_jobs)
+
+    def _stacked_targets(self, others: list[Self]) -> tuple[Array, Floats | None]:
+        """The targets and the weights for ``stack``."""
+        copies = self, *others
         y = np.concatenate([copy.y for copy in copies])
-        weights = None
-        if any(copy.weights.size for copy in copies):
-            each = [copy.weights if copy.weights.size else np.ones(len(copy.y)) for copy in copies]
-            weights = np.concatenate(each)
-        return cls.read(terms, y, weights, copies[0].features.n_jobs)
+        if not any(copy.weights.size for copy in copies):
+            return y, None
+        each = [copy.weights if copy.weights.size else np.ones(len(copy.y)) for copy in copies]
+        return y, np.concatenate(each)
 
     def with_terms(self, terms: Any, rows: Indices | slice) -> Self:
         """A table of the given terms, with the targets and weights of these rows."""

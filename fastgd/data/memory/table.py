@@ -3,7 +3,6 @@
 import functools
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -205,7 +204,7 @@ class Table(Selection):
         )
         if found.variance.min() < 1e-290:
             self._refuse_underflow(found)
-        found.find_steady(self.features.matrix.precisions, self._term_ranges)
+        found.find_steady(self.features.precisions, self._term_ranges)
         return found
 
     def _term_blocks(self, terms: Indices) -> Iterator[Self]:
@@ -230,7 +229,7 @@ class Table(Selection):
     def copy_of_terms(self, terms: Indices) -> Self:
         """A table of only these terms."""
         blocks = list(self._term_blocks(terms))
-        return blocks[0] if len(blocks) == 1 else self.stack(blocks)
+        return blocks[0] if len(blocks) == 1 else blocks[0].stack(blocks[1:])
 
     def term_moments(self, terms: Indices) -> Moments:
         """The moments of only these terms, and of the targets."""
@@ -255,7 +254,8 @@ class Table(Selection):
     def target_moments(self) -> Moments:
         """Diagonal moments that cover the targets, without reading X."""
         stand_in = as_matrix(self.y[:, :1], 1)
-        targets = replace(self, features=Features(stand_in, None, self.features.n_jobs))
+        features = Features(stand_in, None, self.features.n_jobs)
+        targets = Table(features, self.y, self.weights, self.flat, self.rows)
         try:
             return targets.moments(diagonal=True)
         except ValueError:
@@ -265,7 +265,7 @@ class Table(Selection):
     def _refuse_underflow(self, found: Moments) -> None:
         size = np.abs(found.origin) + np.abs(found.offset)
         for j in np.flatnonzero((found.variance < 1e-290) & (found.offset != 0) & (size < 1e-140)):
-            labels = self.features.matrix.labels or range(self.n_features)
+            labels = self.features.matrix.labels or range(self.features.matrix.layout.width)
             column = f"X, column {labels[j]!r}" if j < len(labels) else "y"
             if j < len(labels) or j >= self.width:
                 raise ValueError(f"{column} is too small: its squares underflow. Rescale it.")
@@ -277,7 +277,7 @@ class Table(Selection):
         found = self._measure(self.features.staged, self.origin, False, dtype="f4")[0]
         if not np.isfinite(found.variance).all():
             return None
-        found.find_steady(self.features.matrix.precisions, self._term_ranges)
+        found.find_steady(self.features.precisions, self._term_ranges)
         return found
 
     def _measure(

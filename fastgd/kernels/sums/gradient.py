@@ -7,7 +7,19 @@ are still in the nearest cache. theta holds the coefficients, then the intercept
 
 from typing import Any, NamedTuple
 
-from fastgd.kernels.layouts import Columns, Data, Dense, Narrow, Rows, Scratch, Span, Sparse, Staged
+from fastgd.kernels.codes import levels_at, term_of
+from fastgd.kernels.layouts import (
+    Coded,
+    Columns,
+    Data,
+    Dense,
+    Narrow,
+    Rows,
+    Scratch,
+    Span,
+    Sparse,
+    Staged,
+)
 from fastgd.kernels.losses import LossShape, derive, is_squared
 from fastgd.kernels.machine.arrays import Floats, Indices
 from fastgd.kernels.machine.jit import generic, inline, kernel
@@ -137,9 +149,9 @@ def _add_narrow(X: Narrow, span: Span, at: _At, scratch: Scratch, out: Floats) -
     return sums
 
 
-@_add_tile.register(Columns, Staged)
-def _add_columns(X: Columns | Staged, span: Span, at: _At, scratch: Scratch, out: Floats) -> Any:
-    sums = _derive_tile(X, span, at, scratch)
+@inline
+def _add_slopes(X: Columns | Staged, span: Span, at: _At, scratch: Scratch, out: Floats) -> None:
+    """Add each column's product with the derivatives in ``scratch.residuals``."""
     for j in range(0, X.width if at.slopes else 0, 4):
         count, listed = min(4, X.width - j), scratch.offsets[j:]
         starts = listed[0], listed[min(1, count - 1)], listed[min(2, count - 1)], listed[count - 1]
@@ -148,6 +160,27 @@ def _add_columns(X: Columns | Staged, span: Span, at: _At, scratch: Scratch, out
             x = column_values(starts, k, span.count, at.ahead, scratch) - middle
             slopes += x * load(scratch.residuals, k)
         add_totals(out, j, slopes * (1.0, 1.0 * (count > 1), 1.0 * (count > 2), 1.0 * (count > 3)))
+
+
+@_add_tile.register(Columns, Staged)
+def _add_columns(X: Columns | Staged, span: Span, at: _At, scratch: Scratch, out: Floats) -> Any:
+    sums = _derive_tile(X, span, at, scratch)
+    _add_slopes(X, span, at, scratch, out)
+    return sums
+
+
+@_add_tile.register(Coded)
+def _add_coded(X: Coded, span: Span, at: _At, scratch: Scratch, out: Floats) -> Any:
+    sums = _derive_tile(X, span, at, scratch)
+    _add_slopes(X.numbers, span, at, scratch, out)
+    for f in range(X.factors.codes.width if at.slopes else 0):
+        levels, own = (
+            scratch.offsets[levels_at(f, scratch) :],
+            out[X.numbers.width + X.factors.firsts[f] :],
+        )
+        for k in range(span.count):
+            j, x = term_of(levels[k])
+            own[j] += x * scratch.residuals[k]
     return sums
 
 

@@ -1,14 +1,26 @@
 """The products (x - center) . w of a tile's rows, in each layout, and predictions made of them.
 
-All arithmetic is float64, whatever the data holds. Sparse rows ignore the centre, so that they stay
-sparse, and their caller accounts for it. An empty centre stands for zeros, unless rows are staged.
+All arithmetic is float64, whatever the data holds. Sparse rows and levels ignore the centre, so
+that they stay sparse, and their caller accounts for it. An empty centre stands for zeros, unless
+rows are staged or coded.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd.kernels.layouts import Columns, Dense, Narrow, Rows, Scratch, Span, Sparse, Staged
+from fastgd.kernels.codes import fetch_levels, levels_at, term_of
+from fastgd.kernels.layouts import (
+    Coded,
+    Columns,
+    Dense,
+    Narrow,
+    Rows,
+    Scratch,
+    Span,
+    Sparse,
+    Staged,
+)
 from fastgd.kernels.machine.arrays import Floats, Indices
 from fastgd.kernels.machine.jit import generic, inline, kernel
 from fastgd.kernels.machine.lanes import add_rows, fold
@@ -183,6 +195,27 @@ def _multiply_sparse(
             j, x = entry(X, place)
             total += x * w[j]
         scratch.residuals[k] = total
+
+
+@fetch.register(Coded)
+def _fetch_coded(X: Coded, span: Span, center: Floats, scratch: Scratch) -> Any:
+    fetch_levels(X.factors, span, scratch)
+    return fetch(X.numbers, span, center, scratch)
+
+
+@multiply.register(Coded)
+def _multiply_coded(
+    X: Coded, span: Span, center: Floats, w: Floats, ahead: int, scratch: Scratch
+) -> None:
+    multiply(X.numbers, span, center, w, ahead, scratch)
+    for f in range(X.factors.codes.width):
+        levels, own = (
+            scratch.offsets[levels_at(f, scratch) :],
+            w[X.numbers.width + X.factors.firsts[f] :],
+        )
+        for k in range(span.count):
+            j, x = term_of(levels[k])
+            scratch.residuals[k] += x * own[j]
 
 
 @kernel

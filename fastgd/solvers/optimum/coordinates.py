@@ -98,7 +98,9 @@ class Coordinates:
         basis = self.moments.basis
         if basis is None or not basis.movable or self.n_rows <= basis.width:
             return self.units
-        by_degree = basis.expand(np.full((1, basis.n_features), _DEGREE_WEIGHT), np)[0]
+        by_degree = basis.expand(
+            np.full((1, basis.n_features), _DEGREE_WEIGHT), np, _DEGREE_WEIGHT
+        )[0]
         return self.units * with_intercept(np.minimum(by_degree, _MAX_DEGREE_WEIGHT), 0.0)
 
     @lazy

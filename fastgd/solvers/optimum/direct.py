@@ -13,7 +13,7 @@ from fastgd.solvers.optimum.ladder import Ladder
 from fastgd.solvers.optimum.methods.proximal_newton import ProximalNewton
 from fastgd.solvers.optimum.point import Point
 from fastgd.solvers.optimum.preconditioners.base import Preconditioner
-from fastgd.solvers.optimum.preconditioners.cholesky import Cholesky, squares_about_origin
+from fastgd.solvers.optimum.preconditioners.cholesky import Factorization, squares_about_origin
 from fastgd.solvers.optimum.target import Estimate, Request, Target
 
 # The terms' parts of a prediction, over the size of y. More comes of columns that nearly agree.
@@ -76,7 +76,7 @@ def move_to_minimum(targets: list[Target], ladder: Ladder) -> list[Point]:
         return points
 
     first = ladder.first
-    assert isinstance(first, Cholesky)
+    assert isinstance(first, Factorization)
     if targets[0].penalty.is_smooth and first.factor.dropped.size and ladder.hessian.can_read:
         move(first)  # in case the passes run out while the dropped terms are measured
     return move(ladder.first_rung.least_squares())

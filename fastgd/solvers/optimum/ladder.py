@@ -21,8 +21,9 @@ from fastgd.solvers.optimum.methods.shrinking import Shrinking
 from fastgd.solvers.optimum.methods.working_set import WorkingSet
 from fastgd.solvers.optimum.preconditioners.base import Preconditioner
 from fastgd.solvers.optimum.preconditioners.block import Block
-from fastgd.solvers.optimum.preconditioners.cholesky import Cholesky
+from fastgd.solvers.optimum.preconditioners.cholesky import Cholesky, Factorization
 from fastgd.solvers.optimum.preconditioners.diagonal import Diagonal
+from fastgd.solvers.optimum.preconditioners.elimination import factorize
 from fastgd.solvers.optimum.preconditioners.hessian import Hessian
 from fastgd.solvers.optimum.preconditioners.one_hot import Split, eliminate_one_hot
 from fastgd.solvers.optimum.strategy import Strategy
@@ -50,7 +51,7 @@ class Kind:
 
 
 MATRIX = Kind(
-    lambda hessian, moments: Cholesky(hessian, moments).completed, is_diagonal=False, is_exact=True
+    lambda hessian, moments: factorize(hessian, moments).completed, is_diagonal=False, is_exact=True
 )
 L1_MATRIX = Kind(Cholesky, is_diagonal=False, is_exact=True)  # only its support is ever factored
 DIAGONAL = Kind(Diagonal, is_diagonal=True, is_exact=False, l1_method=OrthantWise)
@@ -67,7 +68,9 @@ class Rung:
     moments: Moments | None
     patience: float = math.inf  # the steps after which the next rung is worth its cost
     built: Preconditioner | None = None  # for the squared error
-    incomplete: Cholesky | None = None  # the same but for its dropped terms, if that is at hand
+    incomplete: Factorization | None = (
+        None  # the same but for its dropped terms, if that is at hand
+    )
     _scaled: tuple[int, Preconditioner] | None = None
 
     def least_squares(self) -> Preconditioner:
@@ -121,7 +124,7 @@ class Ladder:
     def _split(self) -> Split | None:
         source = self.hessian.source
         is_worth_it = is_mostly_empty(source) and source.width >= _SPLIT_WIDTH
-        return Split.find(self.hessian) if is_worth_it else None
+        return Split.find(self.hessian) if is_worth_it and not source.has_factors else None
 
     @lazy
     def exact(self) -> Kind | None:
@@ -133,7 +136,8 @@ class Ladder:
     @property
     def exact_passes(self) -> float:
         """What an exact inverse costs, in passes."""
-        return self.plan.moment_passes if self.has_small_matrix else _ELIMINATION_PASSES
+        is_matrix = self.has_small_matrix and not self.hessian.source.has_factors
+        return self.plan.moment_passes if is_matrix else _ELIMINATION_PASSES
 
     @property
     def has_matrix(self) -> bool:
@@ -150,8 +154,11 @@ class Ladder:
 
     @property
     def has_small_matrix(self) -> bool:
-        """Whether the covariance matrix is within its limit."""
-        return self.hessian.source.width <= MAX_MOMENT_WIDTH
+        """Whether the covariance matrix is within its limit, whole or in blocks."""
+        source = self.hessian.source
+        if source.has_factors:
+            return self.hessian.coordinates.moments.has_products
+        return source.width <= MAX_MOMENT_WIDTH
 
     @lazy
     def table(self) -> Table:
@@ -166,7 +173,7 @@ class Ladder:
         """The moments of all the rows with their whole matrix, if that has been taken."""
         parts: list[Preconditioner | Rung] = [self.first, *self._reached]
         taken = (part.moments for part in parts if part.hessian is self.hessian)
-        return next((found for found in taken if found and found.covariance.ndim == 2), None)
+        return next((found for found in taken if found and found.has_products), None)
 
     @property
     def exact_inverse(self) -> Preconditioner | None:
@@ -179,7 +186,7 @@ class Ladder:
     def _rungs(self) -> Iterator[Rung]:
         plan, first = self.plan, self.first
         moments = first.moments
-        if isinstance(first, Cholesky):
+        if isinstance(first, Factorization):
             matrix = MATRIX if self._penalty.is_smooth else L1_MATRIX
             patience = plan.sample_passes + plan.moment_passes
             if matrix is MATRIX:
@@ -224,9 +231,10 @@ class Ladder:
         """For many terms. Sparse passes are cheap, and sparse columns seldom much correlated."""
         hessian, matrix_passes = self.hessian, self.plan.moment_passes
         if is_mostly_empty(hessian.source):
-            kind = DIAGONAL if hessian.source.in_memory is None else SHRINKING
+            can_shrink = hessian.source.in_memory is not None and not hessian.source.has_factors
+            kind = SHRINKING if can_shrink else DIAGONAL
             yield Rung(kind, hessian, variances, _ORTHANT_WISE_PASSES)
         yield Rung(WORKING_SET, hessian, variances)
         yield Rung(DIAGONAL, hessian, variances, matrix_passes)
-        if matrix_passes < math.inf:
+        if matrix_passes < math.inf and self.has_small_matrix:
             yield Rung(L1_MATRIX, hessian, None)

@@ -8,7 +8,7 @@ from fastgd.data.moments import Moments
 from fastgd.kernels.machine.arrays import Indices
 from fastgd.solvers.optimum.coordinates import Coordinates
 from fastgd.solvers.optimum.ladder import Ladder
-from fastgd.solvers.optimum.preconditioners.cholesky import Cholesky
+from fastgd.solvers.optimum.preconditioners.elimination import factorize
 from fastgd.solvers.optimum.preconditioners.hessian import Hessian
 
 
@@ -16,7 +16,7 @@ def collinear_terms(moments: Moments) -> Indices:
     """The terms that a covariance matrix shows to be combinations of each other and a constant."""
     coordinates = Coordinates(moments, True, moments.weight, moments.n_rows, is_sparse=False)
     hessian = Hessian(None, coordinates, moments.weight, can_read=False)  # type: ignore[arg-type]
-    return Cholesky(hessian, moments).completed.collinear
+    return factorize(hessian, moments).completed.collinear
 
 
 def has_false_null(ladder: Ladder) -> bool:
@@ -35,5 +35,5 @@ def has_false_null(ladder: Ladder) -> bool:
     standardized = source.moments()
     coordinates = replace(hessian.coordinates, moments=standardized, fit_intercept=True)
     other = replace(hessian, source=source, coordinates=coordinates, ridge=0.0)
-    nullity = len(Cholesky(other, standardized).completed.null)
+    nullity = len(factorize(other, standardized).completed.null)
     return len(inverse.null) > nullity + int(np.count_nonzero(~coordinates.free))

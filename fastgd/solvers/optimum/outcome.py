@@ -47,6 +47,8 @@ def _powers(problem: Problem, ladder: Ladder, model: Model) -> Floats:
         return model.powers()
     if inverse is None or inverse.hessian is not hessian or table is None:
         return model.powers()
+    if table.features.staged.gaps is not None or table.has_factors:  # which that kernel cannot read
+        return model.powers()
     return refined_powers(table, model, inverse)
 
 

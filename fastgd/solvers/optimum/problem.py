@@ -28,6 +28,7 @@ class Problem(NamedTuple):
     tol: float
     max_iter: int
     wants_moments: bool = False  # whether later fits will reuse the covariance matrix
+    moments: Moments | None = None  # of all the rows, if a pass has just been made for them
 
 
 class Start(NamedTuple):

@@ -16,6 +16,7 @@ _SPARSE_PASSES = 15  # about the fewest that a diagonal takes on sparse rows
 _SPARSE_L1_PASSES = 100  # and what it commonly takes with an L1 penalty
 _SMALL_WIDTH = 128  # up to here a matrix is cheap, however few the rows
 _SMALL_L1_WIDTH = 256  # likewise, where the other choice is a series of working sets
+_L1_LEVELS = 1024  # beyond this many terms, a lasso on their matrix is slower than passes
 _SAMPLE_GAIN = 0.85  # a sample must cost under this share of the whole matrix, being less sure
 _ROWS_PER_TERM = 4  # the fewest in a sample, which leave its eigenvalues within a factor of 9
 _UNEVEN = 12  # times the mean squared length of a row, which no row of normal values reaches
@@ -51,6 +52,9 @@ def choose(
     d, rows, penalty = source.width, source.resident, objective.penalty
     m = _UNKNOWN_ROWS if rows is None else rows.n_rows
     ratio = matrix_cost(source, m) / pass_cost(source, m)
+    if source.has_factors:  # whose products come in blocks, which an L1 penalty cannot use
+        most = MAX_MOMENT_WIDTH if rows is None else _L1_LEVELS
+        return Strategy("moments" if penalty.is_smooth or d <= most else "diagonal", ratio)
     if rows is None:  # passes are what count
         return Strategy("moments" if d <= MAX_MOMENT_WIDTH else "diagonal", ratio)
     if is_mostly_empty(source):

@@ -10,6 +10,7 @@ from fastgd.solvers.optimum.coordinates import Coordinates
 from fastgd.solvers.optimum.ladder import Ladder
 from fastgd.solvers.optimum.preconditioners.cholesky import Cholesky
 from fastgd.solvers.optimum.preconditioners.diagonal import Diagonal
+from fastgd.solvers.optimum.preconditioners.elimination import factorize
 from fastgd.solvers.optimum.preconditioners.hessian import Hessian
 from fastgd.solvers.optimum.problem import Problem
 from fastgd.solvers.optimum.strategy import Strategy
@@ -29,7 +30,10 @@ def survey(problem: Problem, before_pass: Callable[[], None]) -> Ladder:
             return ladder
         plan = plan._replace(start="moments")
     before_pass()
-    moments = problem.source.moments(diagonal=plan.start != "moments")
+    is_diagonal = plan.start != "moments" and not problem.source.has_factors
+    moments = problem.moments or problem.source.moments(diagonal=is_diagonal)
+    if plan.start == "moments" and not moments.has_products:
+        plan = plan._replace(start="diagonal")
     return from_moments(problem, before_pass, moments, plan)
 
 
@@ -43,8 +47,11 @@ def from_moments(
     if not moments.weight:
         raise ValueError("sample_weight is zero for every row, so there is nothing to fit.")
     hessian = _hessian(problem, before_pass, moments, moments.weight, moments.n_rows)
-    first = Cholesky(hessian, moments) if plan.start == "moments" else Diagonal(hessian, moments)
-    return Ladder(hessian, first, problem.objective.penalty, plan)
+    penalty = problem.objective.penalty
+    if plan.start != "moments":
+        return Ladder(hessian, Diagonal(hessian, moments), penalty, plan)
+    first = factorize(hessian, moments) if penalty.is_smooth else Cholesky(hessian, moments)
+    return Ladder(hessian, first, penalty, plan)
 
 
 def _from_sample(
@@ -77,6 +84,7 @@ def _hessian(
     source, objective = problem.source, problem.objective
     rows = source.resident
     is_sparse = source.row_entries < source.width if rows is None else bool(rows.sparse_pattern())
+    is_sparse |= source.has_factors
     return Hessian(
         source.in_basis(moments.basis),
         Coordinates(moments, objective.fit_intercept, weight, n_rows, is_sparse),

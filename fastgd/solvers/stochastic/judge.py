@@ -30,7 +30,7 @@ class Judge:
 
     @property
     def _from_moments(self) -> bool:
-        return self.objective.loss.is_quadratic and self.moments.covariance.ndim == 2
+        return self.objective.loss.is_quadratic and self.moments.has_products
 
     def excess(self, model: Model, epsilons: list[float]) -> float:
         """The worst target's relative excess. It is infinite if the rows cannot be read again."""

@@ -5,6 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from fastgd.data.design.change import Change
+from fastgd.data.design.design import Design
 from fastgd.data.memory.table import Table
 from fastgd.data.moments import CONSTANT_ULPS, Moments
 from fastgd.data.polynomial import Basis
@@ -17,6 +19,7 @@ from fastgd.kernels.steps.online import (
     GAIN,
     KURTOSIS,
     OFFSET,
+    ORIGIN,
     RESOLUTION,
     ROWS,
     VARIANCE,
@@ -122,6 +125,27 @@ class Learner:
         d, self.basis = self.width, self.basis or model.basis
         self.states[:, [LAG, TOTAL, SHRUNK]] = self.states[:, CLOCK, [MASS, OWED]] = 0.0
         self.states[:, WEIGHTS, : d + 1] = model.moved(self.basis, self.running[CENTER, :d]).thetas
+
+    def grow(self, old: Design, new: Design, kind: Basis | None) -> None:
+        """Go on in another design, as if its new terms had been zero in the rows so far."""
+        change, d = Change(old, new, self.basis or kind), self.width
+        self.basis = self.basis and change.basis
+        if change.is_identity:
+            return
+        grown, width = self.start(change.width, len(self.states), self.key), change.width
+        states, running = grown.states, grown.running
+        states[:, : TOTAL + 1, :width] = change.of_coefficients(self.states[:, : TOTAL + 1, :d])
+        states[:, : TOTAL + 1, width] = self.states[:, : TOTAL + 1, d]
+        states[:, SHRUNK, :width] = change.placed(self.states[:, SHRUNK, :d])
+        states[:, CLOCK, : OWED + 1] = self.states[:, CLOCK, : OWED + 1]
+        for row in ORIGIN, OFFSET, CENTER:
+            running[row, :width] = change.of_terms(self.running[row, :d])
+        for row, blank in (VARIANCE, 0.0), (KURTOSIS, 0.0), (GAIN, 1.0):
+            running[row, :width] = change.placed(self.running[row, :d], blank)
+        running[COUNTS, [WEIGHT, ROWS]] = self.running[COUNTS, [WEIGHT, ROWS]]
+        if self.sketch is not None:
+            self.sketch = np.hstack([change.of_terms(self.sketch[:, :d]), self.sketch[:, d:]])
+        self.width, self.states, self.running = width, states, running
 
     def slow_down(self, factor: float) -> None:
         """Divide the step, and start the average afresh."""

@@ -35,11 +35,13 @@ def new_sketch(table: Table) -> Floats | None:
 def safeguarded(learner: Learner, settings: Settings, table: Table) -> Model:
     """Add the rows just learnt to the learner's sketch, and return the model to report."""
     model = learner.model(settings)
+    if table.width > _MAX_WIDTH:  # as it may have become, with new levels
+        learner.sketch = None
     if learner.sketch is None:
         return model
     some = table.in_basis(learner.basis).spread(_SAMPLE_ROWS)
     y = some.y[some.rows] if some.rows.size else some.y
-    rows = np.column_stack([some.features.take(some.rows, 0, len(y)), y, np.ones(len(y))])
+    rows = np.column_stack([some.dense_terms(), y, np.ones(len(y))])
     weights = some.row_weights if some.weights.size else np.ones(len(y))
     rows *= np.sqrt(weights * (table.weight / some.weight))[:, None]
     seen, thetas = int(learner.running[COUNTS, ROWS]), model.thetas.copy()

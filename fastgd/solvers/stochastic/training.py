@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fastgd.data.chunked.blocks import Blocks
+from fastgd.data.design.change import Change
 from fastgd.data.memory.table import Table
 from fastgd.data.moments import Moments
 from fastgd.data.polynomial import Basis
@@ -53,7 +54,10 @@ class Training:
     stopping: Stopping
     source: Table | Blocks  # expanded, if there are terms
     basis: Basis | None  # the kind that each chunk is expanded in
-    validation: Table | None = None
+    validation: Table | None = None  # in a design of its own, if there are designs
+    discovers: bool = (
+        False  # whether each chunk comes in a design of its own, and adds to the fit's
+    )
 
     history: list[float] = field(default_factory=list)
     validation_history: list[float] = field(default_factory=list)
@@ -165,6 +169,8 @@ class Training:
         met = np.zeros(len(learner.states))
 
         def learn(table: Table) -> None:
+            if self.discovers:
+                table = self._discover(table)
             if first:
                 table = table if table is self.source else table.expanded(self.basis)
                 self._survey(table)
@@ -173,6 +179,8 @@ class Training:
                 met[:] += self._learn(table)
 
         self.source.for_each(learn, learner.key if settings.shuffle else None)
+        if first and self.validation is not None and self.source.design is not None:
+            self.validation = self.validation.in_design(self.source.design)
         if not self.weight:
             raise ValueError("There is nothing to fit: no rows, or sample_weight is zero for all.")
         model = learner.model(settings)
@@ -180,6 +188,20 @@ class Training:
         self.history.append(float(np.mean(met / self.weight + penalties)))
         if self.validation is not None:
             self.validation_history.append(self._validate(model))
+
+    def _discover(self, table: Table) -> Table:
+        """Take up a chunk's new levels and gaps, and return the chunk in the fit's design."""
+        old = self.source.design
+        assert old is not None
+        assert table.design is not None
+        new = old + table.design
+        self.learner.grow(old, new, self.basis)
+        if self.moments is not None:
+            # A level that is no longer the reference has no products in the rows so far.
+            known = self.moments.diagonal() if new.drop_first else self.moments
+            self.moments = Change(old, new, known.basis).of_moments(known)
+        self.source = self.source.in_design(new)
+        return table.in_design(new)
 
     def _survey(self, table: Table) -> None:
         """Meet a chunk for the first time."""

@@ -43,12 +43,24 @@ def fitted_models(X, y):
     yield copy.copy(stochastic).fit(X, y).sparsify(), y
 
 
+def fits_with_designs(X, y, rng):
+    """Rows with factors and gaps, with each model and its targets."""
+    X = np.c_[X, rng.integers(0, 5, len(X)), rng.integers(0, 3, len(X))].astype(object)
+    X[:, 4], X[::7, 0], X[::9, 3] = np.array(["a", "b", "c"])[X[:, 4].astype(int)], np.nan, None
+    options = {"categorical_features": [3, 4], "missing": "impute", "random_state": 0}
+    for blank in GDRegressor(**options), SGDRegressor(max_iter=5, tol=None, **options):
+        for parameters in {}, {"drop_first": True}, {"missing": "drop", "degree": 2}:
+            yield X, copy.copy(blank).set_params(**parameters).fit(X, y), y
+        yield X, copy.copy(blank).partial_fit(X, y), y
+
+
 if __name__ == "__main__":
     rng = np.random.default_rng(0)
     X = np.c_[rng.standard_normal((40, 2)) + 3, np.ones(40)]
     y = X @ [1.0, 2.0, 3.0] + rng.standard_normal(40)
     records = []
-    for model, targets in fitted_models(X, y):
+    fits = [(X, *fit) for fit in fitted_models(X, y)] + list(fits_with_designs(X, y, rng))
+    for X, model, targets in fits:
         later = None
         if hasattr(model, "partial_fit"):
             later = copy.deepcopy(model).partial_fit(X, -targets).predict(X)

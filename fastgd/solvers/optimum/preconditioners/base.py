@@ -80,6 +80,9 @@ class Preconditioner(ABC):
     @lazy
     def amplification(self) -> float:
         """The typical size, in the norm of B^-1, of an error of ``sizes[j]`` in each entry j."""
+        return self._estimate_amplification()
+
+    def _estimate_amplification(self) -> float:
         sizes = self.hessian.coordinates.sizes
         errors = probes(len(sizes)) * sizes
         return math.sqrt(abs(np.vdot(errors, self.solve_below(errors))))

@@ -1,5 +1,7 @@
 """The whole Hessian as a matrix, from the covariance matrix of the rows or of a sample of them."""
 
+from abc import abstractmethod
+
 import numpy as np
 
 from fastgd.data.moments import Moments
@@ -27,7 +29,36 @@ def squares_about_origin(moments: Moments, coordinates: Coordinates) -> Floats:
     return variance + (offsets if coordinates.is_sparse else np.minimum(offsets, FAR * variance))
 
 
-class Cholesky(Preconditioner):
+class Factorization(Preconditioner):
+    """A preconditioner from the products of the terms, whose ``factor`` may have dropped some."""
+
+    factor: Factor
+
+    @abstractmethod
+    def _dependences(self) -> Floats:
+        """For each dropped term, the direction that subtracts its fit by the others from it."""
+
+    @abstractmethod
+    def _magnitudes(self) -> Floats:
+        """``Coordinates.magnitudes``, or the terms' sizes under these weights where larger."""
+
+    @lazy
+    def completed(self) -> Preconditioner:
+        """The preconditioner that also covers the dropped terms. It may take passes."""
+        if not self.factor.dropped.size:
+            return self
+        if not self.hessian.can_read:
+            return Completed(self, Subspace.assumed_null(self._dependences()))
+        return complete(self, self._dependences(), self._magnitudes())
+
+    def newton_decrement(self, gradient: Floats, error: float, size: float) -> float:
+        """As for any preconditioner, once the dropped terms are covered too."""
+        if self.factor.dropped.size:
+            return self.completed.newton_decrement(gradient, error, size)
+        return super().newton_decrement(gradient, error, size)
+
+
+class Cholesky(Factorization):
     """H on the intercept and on some ``terms``; by default, all that are free.
 
     The intercept is eliminated first, which is the same as centring the terms on their ``mean``.
@@ -41,7 +72,7 @@ class Cholesky(Preconditioner):
         covered: Indices | None = None,
         terms: Indices | None = None,
     ) -> None:
-        super().__init__(hessian, moments)
+        super().__init__(hessian, moments.with_matrix())
         coordinates = hessian.coordinates
         if terms is None:
             terms = coordinates.free[:-1].nonzero()[0] if covered is None else covered
@@ -92,12 +123,6 @@ class Cholesky(Preconditioner):
         """The factor's. If it has dropped terms, this holds for the kept ones alone."""
         return self.factor.error
 
-    def newton_decrement(self, gradient: Floats, error: float, size: float) -> float:
-        """As for any preconditioner, once the dropped terms are covered too."""
-        if self.factor.dropped.size:
-            return self.completed.newton_decrement(gradient, error, size)
-        return super().newton_decrement(gradient, error, size)
-
     def reduce(self, gradient: Floats) -> Floats:
         """The gradient for ``matrix``: that of ``terms``, once the intercept is eliminated."""
         return gradient.take(self.terms, -1) - self.mean * gradient[..., -1:]
@@ -123,18 +148,10 @@ class Cholesky(Preconditioner):
     def _inverse(self) -> Floats:
         return self.solve(np.eye(len(self.hessian.coordinates.free)))
 
-    @lazy
-    def completed(self) -> Preconditioner:
-        """The preconditioner that also covers the dropped terms. It may take passes."""
-        if not self.factor.dropped.size:
-            return self
-        dependences = self.extend(self.factor.dependences(self.matrix), 0.0)
-        if not self.hessian.can_read:
-            return Completed(self, Subspace.assumed_null(dependences))
-        return complete(self, dependences, self._magnitudes())
+    def _dependences(self) -> Floats:
+        return self.extend(self.factor.dependences(self.matrix), 0.0)
 
     def _magnitudes(self) -> Floats:
-        """``Coordinates.magnitudes``, or the terms' sizes under these weights where larger."""
         magnitudes = self.hessian.coordinates.magnitudes.copy()
         weighted = self.moments.magnitudes[self._places]
         magnitudes[self.terms] = np.maximum(magnitudes[self.terms], weighted)

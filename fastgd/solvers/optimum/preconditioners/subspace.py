@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from fastgd.kernels.machine.arrays import Floats
+from fastgd.kernels.machine.arrays import Floats, Indices
 from fastgd.lazy import lazy
 from fastgd.solvers.optimum.preconditioners.base import NULL_SIZE, Preconditioner
 from fastgd.solvers.optimum.preconditioners.factor import Factor
@@ -113,12 +113,17 @@ class Completed(Preconditioner):
     @property
     def is_assumed(self) -> bool:
         """Whether the null directions could not be checked against the rows."""
-        return self.subspace.is_assumed
+        return self.subspace.is_assumed or self.base.is_assumed
 
     @property
     def null(self) -> Floats:
         """Rows v with H v = 0."""
         return self.subspace.null
+
+    @property
+    def collinear(self) -> Indices:
+        """Those of both parts."""
+        return np.union1d(super().collinear, self.base.collinear)
 
     @property
     def is_singular(self) -> bool:

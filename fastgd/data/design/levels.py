@@ -1,0 +1,167 @@
+"""The levels of one factor: their order, their names, and finding them by value."""
+
+import contextlib
+import copy
+import graphlib
+import itertools
+import numbers
+import sys
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from fastgd.data.design.codes import as_objects
+from fastgd.kernels.layouts import NO_TERM
+from fastgd.kernels.machine.arrays import Array, Floats, Indices, Mask
+from fastgd.lazy import lazy
+
+MISSING = "missing"  # in the name of a term that stands for empty cells
+
+
+def _is_empty(values: Array) -> Mask:
+    """None, NaN, pandas' NA, and the "" that Arrow's CSV reader gives for an empty cell."""
+    if values.dtype != object:
+        return np.isnan(values)
+    na = getattr(sys.modules.get("pandas"), "NA", None)
+    return np.array([v is None or v is na or v == "" or v != v for v in values.tolist()], bool)
+
+
+def _sort_key(value: Any) -> tuple[str, Any]:
+    """Numbers first, and then the values of each other type."""
+    return "" if isinstance(value, numbers.Real) else type(value).__name__, value
+
+
+def _sorted(values: Array) -> Array:
+    """The distinct values. A column of integers with gaps may have become floats: undo that."""
+    if values.dtype != object:
+        distinct = np.sort(values, kind="stable")  # which is linear for values that are in order
+        distinct = distinct[np.append(True, distinct[1:] != distinct[:-1])[: len(distinct)]]
+        with np.errstate(invalid="ignore"):
+            whole = distinct.astype(np.int64)
+        return whole if (whole == distinct).all() else distinct
+    listed = list(dict.fromkeys(values.tolist()))
+    if set(map(type, listed)) == {str}:
+        return as_objects(sorted(listed))
+    plain = (int(v) if isinstance(v, float) and v.is_integer() else v for v in listed)
+    return as_objects(sorted(plain, key=_sort_key))
+
+
+def _joined(first: Array, second: Array) -> Array:
+    if not (len(first) and len(second)):
+        return first if len(first) else second
+    return np.concatenate(
+        [first, second], dtype=first.dtype if first.dtype == second.dtype else "O"
+    )
+
+
+def _common_order(first: Array | None, second: Array | None) -> Array | None:
+    """An order that agrees with two declared ones, or None if they contradict each other."""
+    if first is None or second is None or np.array_equal(first, second):
+        return second if first is None else first
+    graph: graphlib.TopologicalSorter[Any] = graphlib.TopologicalSorter()
+    for order in first.tolist(), second.tolist():
+        for k, value in enumerate(order):
+            graph.add(value, *order[max(0, k - 1) : k])
+    with contextlib.suppress(graphlib.CycleError):
+        return as_objects(list(graph.static_order()))
+    return None
+
+
+@dataclass(eq=False)
+class Levels:
+    """The ``values`` that were met, followed by a level for empty cells if any were."""
+
+    values: Array
+    totals: Floats  # the number of rows in each level, and below that their weight
+    declared: Array | None  # the order of an ordered type
+    is_inferred: bool  # whether the column is a factor only because it holds text
+
+    @classmethod
+    def none(cls, is_inferred: bool) -> Self:
+        """Those of no rows. A factor always has some level, and here that is the empty cell's."""
+        return cls(np.empty(0, object), np.zeros((2, 1)), None, is_inferred)
+
+    @classmethod
+    def of(cls, values: Array, totals: Floats, declared: Array | None, is_inferred: bool) -> Self:
+        """From values in any order, with repeats. The last ``totals`` are for empty cells."""
+        is_empty = _is_empty(values)
+        distinct = _sorted(values[~is_empty])
+        if declared is not None:
+            ranks = cls(declared, np.zeros((2, len(declared))), None, False).find(distinct)[:-1]
+            ranks[ranks == NO_TERM] = len(declared)
+            distinct = distinct[np.argsort(ranks, kind="stable")]
+        has_missing = bool(totals[0, -1] or is_empty.any() or not len(distinct))
+        levels = cls(distinct, np.zeros((2, len(distinct) + has_missing)), declared, is_inferred)
+        levels.totals = levels._summed(levels.find(values), totals)
+        return levels
+
+    def __len__(self) -> int:
+        return int(self.totals.shape[1])
+
+    @property
+    def counts(self) -> Floats:
+        """The number of rows in each level."""
+        return self.totals[0]
+
+    @property
+    def weights(self) -> Floats:
+        """The weight of each level."""
+        return self.totals[1]
+
+    @property
+    def has_missing(self) -> bool:
+        """Whether the last level is that of empty cells."""
+        return len(self) > len(self.values)
+
+    @lazy
+    def _index(self) -> dict[Any, int]:
+        return dict(zip(self.values.tolist(), itertools.count()))
+
+    def find(self, values: Array) -> Indices:
+        """The level of each value and then that of an empty cell; NO_TERM where there is none."""
+        found = np.full(len(values) + 1, len(self.values) if self.has_missing else NO_TERM)
+        if values is self.values or not len(values):
+            found[:-1] = np.arange(len(values))
+            return found
+        if values.dtype == self.values.dtype != object and len(self.values):
+            order = np.argsort(self.values, kind="stable")
+            nearest = order.take(np.searchsorted(self.values[order], values), mode="clip")
+            places = np.where(self.values[nearest] == values, nearest, NO_TERM)
+        else:
+            looked_up = map(self._index.get, values.tolist(), itertools.repeat(NO_TERM))
+            places = np.fromiter(looked_up, np.int64, len(values))
+        unknown = np.flatnonzero(places == NO_TERM)
+        places[unknown[_is_empty(values[unknown])]] = found[-1]
+        found[:-1] = places
+        return found
+
+    def places_of(self, other: Self) -> Indices:
+        """Which of these levels each of the other's is, or NO_TERM."""
+        return self.find(other.values)[: len(other)]
+
+    def _summed(self, places: Indices, totals: Floats) -> Floats:
+        return np.array([np.bincount(places - NO_TERM, row, len(self) + 1)[1:] for row in totals])
+
+    def __add__(self, other: Self) -> Self:
+        """The levels of both sets of rows."""
+        places, declared = self.places_of(other), _common_order(self.declared, other.declared)
+        if declared is self.declared and self.counts.all() and places.min() != NO_TERM:
+            same = copy.copy(self)  # which keeps the index
+            same.totals = self.totals + self._summed(places, other.totals)
+            return same
+        mine, theirs = (np.hsplit(part.totals, [len(part.values)]) for part in (self, other))
+        totals = np.column_stack([mine[0], theirs[0], mine[1].sum(axis=1) + theirs[1].sum(axis=1)])
+        return self.of(_joined(self.values, other.values), totals, declared, self.is_inferred)
+
+    def listed(self) -> Array:
+        """Every level's value, with None for empty cells."""
+        return as_objects([*self.values.tolist(), None]) if self.has_missing else self.values.copy()
+
+    def names(self) -> list[str]:
+        """Every level as text. Text that would read as another level is quoted."""
+        values = self.values.tolist()
+        taken = {str(v) for v in values if not isinstance(v, str)}
+        taken.update([MISSING] * self.has_missing)
+        names = [repr(v) if isinstance(v, str) and v in taken else str(v) for v in values]
+        return names + [MISSING] * self.has_missing

@@ -1,0 +1,154 @@
+"""Conjugate gradients on the Schur complement of large factors, through their cross tables.
+
+The complement S of two factors is the Laplacian of the graph of their levels. It is singular, once
+for each connected group, so a small multiple of its diagonal D is added. Where levels are well
+linked, S's own diagonal is a good preconditioner, and S itself is nearly full. Where they are
+weakly linked, as along a chain, S is a narrow band once it is reordered, and is factored.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse import csgraph
+from scipy.sparse.linalg import LinearOperator, cg
+
+from fastgd.kernels.machine.arrays import Floats
+from fastgd.solvers.optimum.preconditioners.diagonal import reciprocals
+from fastgd.solvers.optimum.preconditioners.factor import Factor
+from fastgd.solvers.optimum.preconditioners.level_blocks import LevelBlocks
+
+# Times D. It lies well above the rounding of S, and below the curvature of a chain of 10^5 levels.
+# A longer chain takes a few more steps of the outer descent.
+REGULARIZATION = 1e-10
+_PRODUCT_COST = 4  # of forming S, for each product of two entries, in entries that are iterated on
+_MAX_PRODUCTS = 2**26  # in forming S, which then takes at most 800 MB
+_MAX_BAND, _MAX_BAND_WORK = 2**26, 2**36  # entries, 540 MB; and operations, a few seconds
+_MAX_ITERATIONS = 20_000
+
+
+def _products(table: Any) -> float:
+    """The products of two entries that table' table takes."""
+    return float(np.square(np.diff(table.indptr), dtype=np.float64).sum())
+
+
+def _banded_inverse(matrix: Any) -> Callable[[Floats], Floats] | None:
+    """Solves with a sparse matrix by its band in reverse Cuthill-McKee order, if that is narrow."""
+    order = csgraph.reverse_cuthill_mckee(matrix, symmetric_mode=True)
+    ranks, lower = np.argsort(order), sparse.tril(matrix, format="coo")
+    rows, columns = ranks[lower.row], ranks[lower.col]
+    depths = np.abs(rows - columns)
+    width = int(depths.max(initial=0)) + 1
+    if width * len(order) > _MAX_BAND or width**2 * len(order) > _MAX_BAND_WORK:
+        return None
+    band = np.zeros((width, len(order)), order="F")
+    band[depths, np.minimum(rows, columns)] = lower.data
+    factor = linalg.cholesky_banded(band, overwrite_ab=True, lower=True, check_finite=False)
+    return lambda b: linalg.cho_solve_banded((factor, True), b[order], check_finite=False)[ranks]
+
+
+class Linked:
+    """The unknowns are the linked levels and then the dense ones that the factor kept.
+
+    They are scaled to a unit D. A residual r then bounds the error in S's norm by |r| over the root
+    of the regularisation.
+    """
+
+    def __init__(
+        self, blocks: LevelBlocks, coupling: Floats, dense: Floats, factor: Factor
+    ) -> None:
+        self.has_failed = False  # whether any solve ran out of iterations
+        self._blocks, self._factor = blocks, factor
+        self._major = blocks.spans[blocks.major]
+        self._inverse = reciprocals(blocks.diagonal[self._major])
+        self._kept = np.arange(len(dense))[factor.kept]
+        self._coupling = np.ascontiguousarray(coupling[:, self._kept].T)
+        self._dense = dense[np.ix_(self._kept, self._kept)]
+        self._tables = [blocks.between(blocks.major, f) for f in blocks.linked]
+        self._with_dense = np.vstack([blocks.with_dense(f)[:, self._kept] for f in blocks.linked])
+        self._among = {
+            (a, b): blocks.between(blocks.linked[a], blocks.linked[b])
+            for a, b in itertools.combinations(range(len(blocks.linked)), 2)
+        }
+        self._places = np.r_[tuple(blocks.spans[f] for f in blocks.linked)]
+        edges = np.cumsum([0, *(table.shape[1] for table in self._tables)]).tolist()
+        self._spans = list(itertools.starmap(slice, itertools.pairwise(edges)))
+        self._rest = slice(edges[-1], None)
+        self._diagonal = blocks.diagonal[self._places] * (1 + REGULARIZATION)
+        self._scale = np.append(np.sqrt(reciprocals(self._diagonal)), factor.scale[self._kept])
+        self._inverses = [
+            self._jacobi(*pair) for pair in zip(self._tables, self._spans, strict=True)
+        ]
+        # A band is tried once iterating has cost as much as forming S would.
+        entries = max(1, sum(table.nnz for table in self._tables))
+        self._patience = math.ceil(_PRODUCT_COST * sum(map(_products, self._tables)) / entries) + 1
+
+    def _jacobi(self, table: Any, span: slice) -> Callable[[Floats], Floats]:
+        squares = sparse.csr_array((table.data**2, table.indices, table.indptr), table.shape)
+        inverse = reciprocals(self._diagonal[span] - self._inverse @ squares)
+        return lambda b: b * inverse
+
+    def _factor_bands(self) -> None:
+        for f, (table, span) in enumerate(zip(self._tables, self._spans, strict=True)):
+            if _products(table) <= _MAX_PRODUCTS:
+                diagonal = self._diagonal[span] + (self._diagonal[span] == 0)
+                weighted = sparse.diags_array(self._inverse) @ table
+                own = sparse.csr_array(sparse.diags_array(diagonal) - table.T @ weighted)
+                self._inverses[f] = _banded_inverse(own) or self._inverses[f]
+        self._patience = _MAX_ITERATIONS
+
+    def _through_major(self, x: Floats) -> Floats:
+        """The major factor's block with the linked levels, times these."""
+        pairs = zip(self._tables, self._spans, strict=True)
+        return functools.reduce(np.add, (table @ x[span] for table, span in pairs))
+
+    def _from_major(self, values: Floats) -> Floats:
+        """The transpose of that block, times these."""
+        return np.concatenate([values @ table for table in self._tables])
+
+    def _times(self, scaled: Floats) -> Floats:
+        x = scaled * self._scale
+        levels, rest = x[: self._rest.start], x[self._rest]
+        major = (self._through_major(levels) + rest @ self._coupling) * self._inverse
+        of_levels = self._diagonal * levels + self._with_dense @ rest - self._from_major(major)
+        for (a, b), table in self._among.items():
+            of_levels[self._spans[a]] += table @ levels[self._spans[b]]
+            of_levels[self._spans[b]] += levels[self._spans[a]] @ table
+        of_rest = self._dense @ rest + levels @ self._with_dense - self._coupling @ major
+        return np.append(of_levels, of_rest) * self._scale
+
+    def _precondition(self, scaled: Floats) -> Floats:
+        unscale = reciprocals(self._scale)
+        residual, dense = scaled * unscale, np.zeros(len(self._blocks.dense))
+        dense[self._kept] = residual[self._rest]
+        pairs = zip(self._inverses, self._spans, strict=True)
+        parts = [inverse(residual[span]) for inverse, span in pairs]
+        return np.concatenate([*parts, self._factor.solve(dense)[self._kept]]) * unscale
+
+    def solve(self, gradient: Floats, reduced: Floats, step: Floats, error: float) -> None:
+        """Write these unknowns to ``step``, and take their part from the major's ``gradient``.
+
+        ``reduced`` is the dense unknowns' gradient, once the major factor has been eliminated.
+        """
+        major = gradient[self._major]
+        of_levels = gradient[self._places] - self._from_major(major * self._inverse)
+        b = np.append(of_levels, reduced[self._kept]) * self._scale
+        size = float(np.abs(b).max()) or 1.0  # squares must neither overflow nor underflow
+        shape, x = (len(b), len(b)), np.zeros(len(b))
+        system = LinearOperator(shape, self._times, dtype=float)
+        inverse = LinearOperator(shape, self._precondition, dtype=float)
+        options = {"rtol": error * math.sqrt(REGULARIZATION), "M": inverse}
+        while True:
+            x, is_short = cg(system, b / size, x, maxiter=self._patience, **options)
+            if not is_short or self._patience == _MAX_ITERATIONS:
+                break
+            self._factor_bands()
+        self.has_failed |= bool(is_short)
+        x *= size * self._scale
+        step[self._places] = x[: self._rest.start]
+        step[self._blocks.dense[self._kept]] = x[self._rest]
+        major -= self._through_major(x)
