@@ -1,5 +1,6 @@
 """Pictures of fits and descents. Each function takes a ``DescentResult`` or a fitted estimator.
 
+All but ``cost_surface`` also take a fitted ``Pipeline`` that ends in such an estimator.
 Large tables are drawn from a sample of their rows, so a picture takes the same time at any size.
 """
 
@@ -13,10 +14,13 @@ from fastgd.data.labels import as_text, require_same_target_order
 from fastgd.data.memory.table import Table
 from fastgd.extras import require
 from fastgd.kernels.machine.arrays import Floats
+from fastgd.plot_rows import RawSample, final_step, takes_raw_rows
 from fastgd.solvers.model import Model
 from fastgd.solvers.results import DescentResult
 
 MOST_POINTS = 20_000
+_MOST_LEVELS = 40  # the commonest, whose names still fit along an axis
+_CURVE_POINTS = 300
 
 
 def _axes(ax: Any, **options: Any) -> Any:
@@ -53,6 +57,8 @@ def _model(run: Any, table: Table) -> Model:
         d = len(run.theta) - 1
         model, names = Model(None, np.zeros(d), np.roll(run.theta, -1)[None]), None
     elif hasattr(run, "_current") and hasattr(run, "coef_"):
+        if run._design is not None and run._design.n_extra:
+            raise ValueError("This plot needs a fit without factors or gaps.")
         model, d, names = run._current(), run.n_features_in_, run._fitted_labels()
         require_same_target_order(run._target_labels, table.target_labels)
     else:
@@ -90,6 +96,43 @@ def _name_of(y: Any) -> str:
     return name if isinstance(name := getattr(y, "name", None), str) and name else "y"
 
 
+def _chosen(feature: int | str | None, labels: list[Any] | None, d: int) -> tuple[int, Any]:
+    """The position and the name of the column to draw against."""
+    j = labels.index(feature) if labels and feature in labels else feature or 0
+    parameters.check_integer("feature", j, 0, d - 1, also=labels or ())
+    return int(j), labels[int(j)] if labels else "x" if d == 1 else f"x{j}"
+
+
+def _against_prediction(fitted: Floats, observed: Floats, total: int, y: Any, ax: Any) -> Any:
+    ends = np.array([fitted.min(), fitted.max()])
+    line = ax.plot(ends, ends, "C1", lw=2, label="perfect prediction")
+    _legend(ax, [_scatter(ax, fitted, observed, total), *line])
+    _label(ax, f"predicted {_name_of(y)}", _name_of(y))
+    return ax
+
+
+def _fit_of_raw_rows(sample: RawSample, y: Any, feature: int | str | None, ax: Any) -> Any:
+    d, observed, total = len(sample.is_factor), sample.observed, sample.n_rows
+    if feature is None and d > 1:
+        return _against_prediction(sample.fitted, observed, total, y, ax)
+    j, name = _chosen(feature, sample.labels, d)
+    legend = "fit" if d == 1 else "fit, other columns at typical values"
+    if sample.is_factor[j]:
+        names, places, fitted = sample.by_level(j, _MOST_LEVELS)
+        shown = places >= 0
+        jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(places))
+        points = _scatter(ax, (places + jitter)[shown], observed[shown], total)
+        line = ax.plot(range(len(names)), fitted, "C1_", markersize=14, mew=2, label=legend)
+        ax.set_xticks(range(len(names)), names, rotation=90, parse_math=False, usetex=False)
+    else:
+        x, grid, fitted = sample.along(j, _CURVE_POINTS)
+        points = _scatter(ax, x, observed, total)
+        line = ax.plot(grid, fitted, "C1", lw=2, label=legend)
+    _legend(ax, [points, *line])
+    _label(ax, name, _name_of(y))
+    return ax
+
+
 def fit(
     model: Any, X: Any, y: Any, *, feature: int | str | None = None, target: int = 0, ax: Any = None
 ) -> Any:
@@ -97,13 +140,14 @@ def fit(
 
     Parameters
     ----------
-    model : DescentResult or fitted estimator
+    model : DescentResult, fitted estimator or Pipeline
         The fit.
     X, y : array-like or data frame
         The rows to draw.
     feature : int or str, optional
-        The column to draw against, with the others held at their means. If X has several columns
-        and none is chosen, y is drawn against its prediction.
+        The column to draw against, with the others held at their means, or at their commonest
+        levels. A factor is drawn by its 40 commonest levels. If X has several columns and none is
+        chosen, y is drawn against its prediction.
     target : int, default=0
         Which of several targets to draw.
     ax : matplotlib.axes.Axes, optional
@@ -113,28 +157,21 @@ def fit(
     -------
     matplotlib.axes.Axes
     """
+    if takes_raw_rows(model):
+        return _fit_of_raw_rows(RawSample(model, X, y, target, MOST_POINTS), y, feature, _axes(ax))
     table, some, observed = _sample(X, y, target)
     model, labels, d = _model(model, table), table.labels, table.n_features
     if feature is None and d > 1:
-        x, name, legend = (
-            _fitted(some, model, target),
-            f"predicted {_name_of(y)}",
-            "perfect prediction",
+        return _against_prediction(
+            _fitted(some, model, target), observed, table.n_rows, y, _axes(ax)
         )
-        grid = curve = np.array([x.min(), x.max()])
-    else:
-        j = labels.index(feature) if labels and feature in labels else feature or 0
-        parameters.check_integer("feature", j, 0, d - 1, also=labels or ())
-        x = _fitted(some, Model(None, np.zeros(d), np.eye(1, d + 1, int(j))), 0)
-        name, grid = (
-            labels[int(j)] if labels else "x" if d == 1 else f"x{j}",
-            np.linspace(x.min(), x.max(), 300),
-        )
-        rows = np.tile(some.moments(diagonal=True).mean[:d], (len(grid), 1))
-        rows[:, int(j)] = grid
-        curve = _fitted(Table.read(rows, grid), model, target)
-        legend = "fit" if d == 1 else "fit, other columns at their means"
-    ax = _axes(ax)
+    j, name = _chosen(feature, labels, d)
+    x = _fitted(some, Model(None, np.zeros(d), np.eye(1, d + 1, j)), 0)
+    grid = np.linspace(x.min(), x.max(), _CURVE_POINTS)
+    rows = np.tile(some.moments(diagonal=True).mean[:d], (len(grid), 1))
+    rows[:, j] = grid
+    curve, ax = _fitted(Table.read(rows, grid), model, target), _axes(ax)
+    legend = "fit" if d == 1 else "fit, other columns at their means"
     _legend(
         ax,
         [_scatter(ax, x, observed, table.n_rows), *ax.plot(grid, curve, "C1", lw=2, label=legend)],
@@ -148,7 +185,7 @@ def residuals(model: Any, X: Any, y: Any, *, target: int = 0, ax: Any = None) ->
 
     Parameters
     ----------
-    model : DescentResult or fitted estimator
+    model : DescentResult, fitted estimator or Pipeline
         The fit.
     X, y : array-like or data frame
         The rows to draw.
@@ -161,10 +198,14 @@ def residuals(model: Any, X: Any, y: Any, *, target: int = 0, ax: Any = None) ->
     -------
     matplotlib.axes.Axes
     """
-    table, some, observed = _sample(X, y, target)
-    fitted, ax = _fitted(some, _model(model, table), target), _axes(ax)
-    points = _scatter(ax, fitted, observed - fitted, table.n_rows)
-    _legend(ax, [points] * (some is not table))
+    if takes_raw_rows(model):
+        sample = RawSample(model, X, y, target, MOST_POINTS)
+        fitted, observed, total = sample.fitted, sample.observed, sample.n_rows
+    else:
+        table, some, observed = _sample(X, y, target)
+        fitted, total = _fitted(some, _model(model, table), target), table.n_rows
+    ax = _axes(ax)
+    _legend(ax, [_scatter(ax, fitted, observed - fitted, total)] * (len(fitted) < total))
     ax.axhline(0, color="C1", linewidth=1.5)
     _label(ax, f"predicted {_name_of(y)}", "observed less predicted")
     return ax
@@ -175,7 +216,7 @@ def history(runs: Any, *, ax: Any = None) -> Any:
 
     Parameters
     ----------
-    runs : DescentResult or fitted estimator, or a list or dict of them
+    runs : DescentResult, fitted estimator or Pipeline, or a list or dict of them
         The keys of a dict become the legend.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default a new figure.
@@ -185,7 +226,8 @@ def history(runs: Any, *, ax: Any = None) -> Any:
     matplotlib.axes.Axes
     """
     ax, lines = _axes(ax), []
-    for name, run in _named(runs).items():
+    for name, given in _named(runs).items():
+        run = final_step(given)
         costs = (
             run.cost_history
             if isinstance(run, DescentResult)

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastgd.data.cells import LARGEST
 from fastgd.data.polynomial import Basis
 from fastgd.kernels.covariance import FAR, squared_error, to_covariance
 from fastgd.kernels.machine.arrays import EPS, EPS32, Floats, Indices, Mask
@@ -266,9 +267,10 @@ def surveyed(
     ``check`` raises for unusable values. The first ``fixed`` entries of the origin cannot move.
     """
     found, ordinary = measure(origin)
-    if ordinary:
+    is_moderate = abs(origin).max() <= LARGEST  # a constant may be too large, with no variance
+    if ordinary and is_moderate:
         return found
-    if not found.variance.max() < 1e290:
+    if not (is_moderate and found.variance.max() < 1e290):
         check()
         if not np.isfinite(found.variance).all():
             raise ValueError("The weighted squares of X or y overflow. Rescale them.")

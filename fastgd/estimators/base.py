@@ -267,7 +267,10 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
         design = source.design
         if design is not None:
             if design.factors and not (design.drop_first or (self.penalty and self.alpha)):
-                model = model.with_centered_levels(design, bool(self.fit_intercept))
+                weights = [levels.weights for levels in design.factors]
+                model = model.with_centered_levels(
+                    design.spans(model.basis), weights, bool(self.fit_intercept)
+                )
                 powers = model.powers()
             powers = powers[:, np.append(design.order(model.basis), -1)]
         coef, intercept = powers[:, :-1].copy(), powers[:, -1].copy()

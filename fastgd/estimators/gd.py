@@ -22,7 +22,8 @@ from fastgd.estimators.callbacks import Watcher, watched, with_callbacks
 from fastgd.kernels.machine.blas import serial_blas
 from fastgd.solvers.objective import Objective
 from fastgd.solvers.optimum.problem import FitResult, Problem, Start
-from fastgd.solvers.optimum.solver import solve, solve_moments
+from fastgd.solvers.optimum.recoding import solve
+from fastgd.solvers.optimum.solver import solve_moments
 from fastgd.warn import warn
 
 _KEPT_WIDTH = 1024  # the covariance matrix stays in the model up to about this width: 8 MB

@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastgd.data.design.change import Change
-from fastgd.data.design.design import Design
 from fastgd.data.polynomial import Basis
 from fastgd.kernels.machine.arrays import Floats
 
@@ -58,15 +57,17 @@ class Model(NamedTuple):
         thetas = np.column_stack([coefficients, self.thetas[:, -1]])
         return type(self)(change.basis, change.of_terms(self.center), thetas)
 
-    def with_centered_levels(self, design: Design, has_intercept: bool) -> Self:
+    def with_centered_levels(
+        self, spans: list[slice], weights: list[Floats], has_intercept: bool
+    ) -> Self:
         """The same function of known levels, with each factor's coefficients averaging zero.
 
         Their means go to the intercept; or, if there is none, to the first factor.
         """
-        thetas, spans = self.thetas.copy(), design.spans(self.basis)
-        for levels, span in list(zip(design.factors, spans, strict=True))[not has_intercept :]:
-            means = thetas[:, span] @ levels.weights[:, None] / levels.weights.sum()
-            thetas[:, span] -= means
+        thetas = self.thetas.copy()
+        for span, own in list(zip(spans, weights, strict=True))[not has_intercept :]:
+            means = thetas[:, span] @ own[:, None] / own.sum()
+            thetas[:, span] -= means * (own > 0)
             if has_intercept:
                 thetas[:, -1:] += means * (1.0 - self.center[span].sum())
             else:

@@ -24,6 +24,8 @@ def new_state(width: int) -> Floats:
 
 def _needs_copies(table: Table, batch_size: int, centered: bool) -> bool:
     """Whether steps should read dense copies of the rows, a piece at a time."""
+    if table.has_factors:  # steps read rows, and each factor is a column of its own
+        return True
     if batch_size > 1 and batch_size * table.width > 8 * BLOCK_VALUES:
         return False
     if centered and isinstance(table.features.rows, Sparse):
@@ -39,12 +41,14 @@ class Stepper:
     ) -> None:
         self.batch_size = size = min(batch_size, table.n_rows)
         self.copies = not sequential and _needs_copies(table, size, scaling is not None)
-        if self.copies and table.n_rows * (table.width + 7) <= _COPIED_VALUES:
+        if self.copies and table.n_rows * (table.copied_width + 7) <= _COPIED_VALUES:
             table, self.copies = table.dense, False
         self.table, self.scaling, self.sequential = table, scaling, sequential
         self._crew = Crew(table.features, size)
         work = table.width * 2 + 4 if sequential else table.row_work
-        rows = BLOCK_VALUES // table.width if self.copies else int(min(2**20, CALL_WORK // work))
+        rows = int(min(2**20, CALL_WORK // work))
+        if self.copies:
+            rows = BLOCK_VALUES // table.copied_width
         self.piece_size = size * max(1, rows // size)
 
     def epoch(self, key: int | None, rules: list[Rule], states: Floats) -> Floats:

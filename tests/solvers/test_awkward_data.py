@@ -112,7 +112,7 @@ def test_quantiles_with_dummies_beside_close_columns(rng, kind, levels, quantile
 @pytest.mark.parametrize("alpha", [0.0, 1e-9])
 def test_close_dense_columns_beside_sparse_ones_that_are_not_one_hot(rng, alpha):
     X, plain, y = shops(rng, "price and total", 5000, m=40_000)
-    other = dummies(rng.integers(0, 500, len(y)))
+    other = 2 * dummies(rng.integers(0, 500, len(y)))
     model = GDRegressor(alpha=alpha).fit(sparse.hstack([other, X], "csr"), y)
     expected = GDRegressor(alpha=alpha).fit(sparse.hstack([other, plain], "csr"), y)
     assert model.loss_history_[-1] == pytest.approx(expected.loss_history_[-1], rel=1e-7)
@@ -220,7 +220,7 @@ def test_the_advice_to_take_a_difference_works(base, rng):
 
 
 def test_the_advice_to_add_a_ridge_works(rng):
-    X = sparse.hstack([dummies(rng.integers(0, 2500, 12_000)) for _ in range(2)], "csr")
+    X = sparse.hstack([2 * dummies(rng.integers(0, 2500, 12_000)) for _ in range(2)], "csr")
     y = X @ rng.normal(size=X.shape[1]) + rng.normal(size=12_000)
     with pytest.warns(ConvergenceWarning, match="L2 penalty"):
         GDRegressor("quantile").fit(X, y)

@@ -124,12 +124,12 @@ def _from_polars(column: Any) -> Codes:
         dictionary, is_ordered = kind.categories, True
     elif kind == polars.Categorical:
         dictionary, is_ordered = kind.categories.to_series(), False
-    elif kind.is_integer() and column.null_count():  # NumPy's floats would round large ones
-        distinct = column.unique().drop_nulls().sort()
-        codes = (column.rank("dense") - 1).fill_null(len(distinct))
-        return _with_dictionary([codes.to_numpy()], distinct)
-    else:
+    elif kind.is_float() or kind == polars.Null or (kind.is_integer() and not column.null_count()):
         return _from_numpy(column.to_numpy())
+    else:
+        distinct = column.unique().drop_nulls().sort()
+        ranks = (column.rank("dense") - 1).fill_null(len(distinct))
+        return _with_dictionary([ranks.to_numpy()], distinct)
     codes = column.to_physical().fill_null(len(dictionary))
     return _with_dictionary(frames.chunks_of(codes, "X"), dictionary, is_ordered)
 

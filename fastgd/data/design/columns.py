@@ -32,7 +32,7 @@ def _is_blank(column: nw.Series[Any]) -> bool:
         return False
     if not len(column):  # as in the empty frame by which Dask declares its types
         return getattr(column.to_native(), "dtype", None) == np.dtype(object)
-    return column.null_count() == len(column)
+    return column.head(1).null_count() == 1 and column.null_count() == len(column)
 
 
 def _named(categorical_features: Any, labels: list[Any] | None, n_features: int) -> Mask:

@@ -121,10 +121,11 @@ class Levels:
     def find(self, values: Array) -> Indices:
         """The level of each value and then that of an empty cell; NO_TERM where there is none."""
         found = np.full(len(values) + 1, len(self.values) if self.has_missing else NO_TERM)
-        if values is self.values or not len(values):
+        are_numbers = values.dtype == self.values.dtype != object
+        if values is self.values or (are_numbers and np.array_equal(values, self.values)):
             found[:-1] = np.arange(len(values))
             return found
-        if values.dtype == self.values.dtype != object and len(self.values):
+        if are_numbers and len(self.values):
             order = np.argsort(self.values, kind="stable")
             nearest = order.take(np.searchsorted(self.values[order], values), mode="clip")
             places = np.where(self.values[nearest] == values, nearest, NO_TERM)
@@ -141,7 +142,8 @@ class Levels:
         return self.find(other.values)[: len(other)]
 
     def _summed(self, places: Indices, totals: Floats) -> Floats:
-        return np.array([np.bincount(places - NO_TERM, row, len(self) + 1)[1:] for row in totals])
+        bins = places - NO_TERM
+        return np.array([np.bincount(bins, row, len(self) + 1)[1:] for row in totals])
 
     def __add__(self, other: Self) -> Self:
         """The levels of both sets of rows."""

@@ -121,6 +121,8 @@ class EncodedTable(Table):
 class CodedTable(EncodedTable):
     """An encoded table that has factors."""
 
+    _whole: "CodedTable | None" = None  # of which this is a subset
+
     @property
     def _coded(self) -> Coded:
         assert isinstance(self.features.rows, Coded)
@@ -150,6 +152,8 @@ class CodedTable(EncodedTable):
     @lazy
     def _shift(self) -> Floats | None:
         """As in ``sparse_rows``, for the numbers that lie far from zero."""
+        if self._whole is not None:
+            return self._whole._shift
         d, some = self.numbers.width, self.numbers.spread(64).moments(diagonal=True)
         is_far = (some.mean**2 > SPARSE_FAR * some.variance)[:d]
         if not is_far.any():
@@ -159,8 +163,7 @@ class CodedTable(EncodedTable):
     def subset(self, rows: Indices) -> Self:
         """Only these rows, of which there must be some. Nothing is copied."""
         subset = super().subset(rows)
-        if "_shift" in vars(self):
-            subset._shift = self._shift
+        subset._whole = self
         return subset
 
     def copy_rows(self, start: int, stop: int, **options: Any) -> Table:  # type: ignore[override]

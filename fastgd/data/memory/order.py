@@ -74,7 +74,7 @@ def in_order(table: Table, size: int, copy: bool) -> Iterator[Piece]:
 def window_rows(table: Table) -> int:
     """The most rows that are shuffled as one."""
     values = _DISK_VALUES if is_on_disk(table) else BLOCK_VALUES
-    return max(512, min(values // 8, values // table.width))
+    return max(512, min(values // 8, values // table.copied_width))
 
 
 def epoch_order(table: Table, key: int) -> Indices:

@@ -107,6 +107,11 @@ class Selection(WithoutDesign):
         return self.features.row_entries
 
     @property
+    def copied_width(self) -> int:
+        """The values in a row of ``copy_rows``."""
+        return int(self.row_entries) if self.has_factors else self.width
+
+    @property
     def row_work(self) -> float:
         """The cost of reading a row, in dense values."""
         return self.features.row_work
@@ -176,7 +181,7 @@ class Selection(WithoutDesign):
         total = pool.size or self.n_rows
         if total <= count:
             return self
-        picks = _spread(total, count, run).copy()
+        picks = spread_rows(total, count, run).copy()
         return self.subset(pool[picks] if pool.size else picks)
 
     def in_basis(self, basis: Basis | None) -> Self:
@@ -249,7 +254,8 @@ class Selection(WithoutDesign):
 
 
 @functools.lru_cache(maxsize=4)
-def _spread(total: int, count: int, run: int) -> Indices:
+def spread_rows(total: int, count: int, run: int) -> Indices:
+    """The rows of ``Selection.spread``, which must not be changed."""
     total, count = total // run, count // run
     places = (np.arange(count) + np.random.default_rng(0).random(count)) * (total / count)
     picks = np.minimum(places.astype(np.int64), total - 1)

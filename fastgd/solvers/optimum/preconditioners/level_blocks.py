@@ -9,6 +9,7 @@ terms, the intercept and the levels of small factors. The remaining factors are 
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from fastgd.data.coded_moments import MAX_DENSE_CELLS, CodedMoments, as_array, as_csr
 from fastgd.kernels.machine.arrays import Floats, Indices
@@ -23,6 +24,9 @@ class LevelBlocks:
 
     def __init__(self, hessian: Hessian, moments: CodedMoments) -> None:
         self._hessian, self._moments = hessian, moments
+        self.divisor = hessian.divisor
+        table = hessian.source and hessian.source.in_memory
+        self.n_jobs = table.features.n_jobs if table else 1
         levels, d = moments.levels, moments.numbers.width
         self.spans = [slice(d + span.start, d + span.stop) for span in levels.spans]
         self._free = hessian.coordinates.free
@@ -74,7 +78,15 @@ class LevelBlocks:
 
     def between(self, f: int, g: int) -> Any:
         """The block of two factors, as CSR."""
-        return as_csr(self._moments.levels.table(f, g)) / self._hessian.divisor
+        return as_csr(self._moments.levels.table(f, g)) / self.divisor
+
+    def with_linked(self) -> Any:
+        """The block of the major factor and all the linked ones as CSR, times ``divisor``.
+
+        That spares a copy of what may be a value for each row.
+        """
+        tables = [as_csr(self._moments.levels.table(self.major, f)) for f in self.linked]
+        return tables[0] if len(tables) == 1 else sparse.hstack(tables, format="csr")
 
     def with_dense(self, f: int) -> Floats:
         """The block of a factor and the dense unknowns."""
@@ -87,12 +99,12 @@ class LevelBlocks:
         for g in self.small:
             kept = dense[(dense >= self.spans[g].start) & (dense < self.spans[g].stop)]
             if g == f:
-                table = np.diag(self.diagonal[span] * self._hessian.divisor)
+                table = np.diag(self.diagonal[span] * self.divisor)
             else:
                 table = as_array(moments.levels.table(f, g))
             parts.append(table[:, kept - self.spans[g].start])
         block = np.concatenate(parts, axis=1)
-        block /= self._hessian.divisor
+        block /= self.divisor
         return block
 
     def of_dense(self) -> Floats:
@@ -105,7 +117,7 @@ class LevelBlocks:
         corner[: len(numbers), : len(numbers)] += moments.numbers.covariance[
             np.ix_(numbers, numbers)
         ]
-        corner *= moments.weight / self._hessian.divisor
+        corner *= moments.weight / self.divisor
         corner[np.diag_indices(len(numbers))] += self._ridge[numbers]
         block = np.empty((len(dense), len(dense)))
         block[: len(mean), : len(mean)] = corner

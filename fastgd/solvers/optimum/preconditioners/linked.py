@@ -6,7 +6,6 @@ linked, S's own diagonal is a good preconditioner, and S itself is nearly full. 
 weakly linked, as along a chain, S is a narrow band once it is reordered, and is factored.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -17,7 +16,9 @@ from scipy import linalg, sparse
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import LinearOperator, cg
 
+from fastgd.kernels.cross_tables import add_column_squares, there_and_back
 from fastgd.kernels.machine.arrays import Floats
+from fastgd.kernels.machine.threads import MAX_PARTS, in_parallel
 from fastgd.solvers.optimum.preconditioners.diagonal import reciprocals
 from fastgd.solvers.optimum.preconditioners.factor import Factor
 from fastgd.solvers.optimum.preconditioners.level_blocks import LevelBlocks
@@ -29,6 +30,7 @@ _PRODUCT_COST = 4  # of forming S, for each product of two entries, in entries t
 _MAX_PRODUCTS = 2**26  # in forming S, which then takes at most 800 MB
 _MAX_BAND, _MAX_BAND_WORK = 2**26, 2**36  # entries, 540 MB; and operations, a few seconds
 _MAX_ITERATIONS = 20_000
+_PART_ENTRIES = 2**18  # fewer are not worth waking a thread for
 
 
 def _products(table: Any) -> float:
@@ -68,53 +70,60 @@ class Linked:
         self._kept = np.arange(len(dense))[factor.kept]
         self._coupling = np.ascontiguousarray(coupling[:, self._kept].T)
         self._dense = dense[np.ix_(self._kept, self._kept)]
-        self._tables = [blocks.between(blocks.major, f) for f in blocks.linked]
+        self._table = blocks.with_linked()
+        self._gains = self._inverse / blocks.divisor  # for the table, which is not yet divided
         self._with_dense = np.vstack([blocks.with_dense(f)[:, self._kept] for f in blocks.linked])
         self._among = {
             (a, b): blocks.between(blocks.linked[a], blocks.linked[b])
             for a, b in itertools.combinations(range(len(blocks.linked)), 2)
         }
         self._places = np.r_[tuple(blocks.spans[f] for f in blocks.linked)]
-        edges = np.cumsum([0, *(table.shape[1] for table in self._tables)]).tolist()
+        edges = np.cumsum(
+            [0, *(blocks.spans[f].stop - blocks.spans[f].start for f in blocks.linked)]
+        ).tolist()
         self._spans = list(itertools.starmap(slice, itertools.pairwise(edges)))
         self._rest = slice(edges[-1], None)
         self._diagonal = blocks.diagonal[self._places] * (1 + REGULARIZATION)
         self._scale = np.append(np.sqrt(reciprocals(self._diagonal)), factor.scale[self._kept])
-        self._inverses = [
-            self._jacobi(*pair) for pair in zip(self._tables, self._spans, strict=True)
-        ]
-        # A band is tried once iterating has cost as much as forming S would.
-        entries = max(1, sum(table.nnz for table in self._tables))
-        self._patience = math.ceil(_PRODUCT_COST * sum(map(_products, self._tables)) / entries) + 1
-
-    def _jacobi(self, table: Any, span: slice) -> Callable[[Floats], Floats]:
-        squares = sparse.csr_array((table.data**2, table.indices, table.indptr), table.shape)
-        inverse = reciprocals(self._diagonal[span] - self._inverse @ squares)
-        return lambda b: b * inverse
+        self._arrays = self._table.indptr, self._table.indices, self._table.data
+        eliminated = np.zeros(len(self._diagonal))
+        add_column_squares(*self._arrays, self._gains, eliminated)
+        self._jacobi = reciprocals(self._diagonal - eliminated / blocks.divisor)
+        self._bands: list[tuple[slice, Callable[[Floats], Floats]]] = []
+        # Bands are tried once iterating has cost as much as forming S would.
+        self._patience = 1 + math.ceil(
+            _PRODUCT_COST * _products(self._table) / max(1, self._table.nnz)
+        )
 
     def _factor_bands(self) -> None:
-        for f, (table, span) in enumerate(zip(self._tables, self._spans, strict=True)):
+        """Invert each factor's own block of S, where that is cheap."""
+        for span in self._spans:
+            table = self._table if len(self._spans) == 1 else self._table[:, span]
             if _products(table) <= _MAX_PRODUCTS:
-                diagonal = self._diagonal[span] + (self._diagonal[span] == 0)
-                weighted = sparse.diags_array(self._inverse) @ table
-                own = sparse.csr_array(sparse.diags_array(diagonal) - table.T @ weighted)
-                self._inverses[f] = _banded_inverse(own) or self._inverses[f]
+                diagonal = sparse.diags_array(self._diagonal[span] + (self._diagonal[span] == 0))
+                weighted = sparse.diags_array(self._gains) @ table / self._blocks.divisor
+                if inverse := _banded_inverse(sparse.csr_array(diagonal - table.T @ weighted)):
+                    self._bands.append((span, inverse))
         self._patience = _MAX_ITERATIONS
 
-    def _through_major(self, x: Floats) -> Floats:
-        """The major factor's block with the linked levels, times these."""
-        pairs = zip(self._tables, self._spans, strict=True)
-        return functools.reduce(np.add, (table @ x[span] for table, span in pairs))
+    def _through_major(self, levels: Floats, pushed: Floats) -> tuple[Floats, Floats]:
+        """Both t = D^-1 (pushed + C levels) and C' t, for the major factor's D and block C."""
+        t, n_rows, divisor = pushed * self._blocks.divisor, len(pushed), self._blocks.divisor
+        parts = max(1, min(MAX_PARTS, self._table.nnz // max(_PART_ENTRIES, 32 * len(levels))))
+        outs = np.zeros((parts, len(levels)))
 
-    def _from_major(self, values: Floats) -> Floats:
-        """The transpose of that block, times these."""
-        return np.concatenate([values @ table for table in self._tables])
+        def task(part: int) -> None:
+            rows = n_rows * part // parts, n_rows * (part + 1) // parts
+            there_and_back(*self._arrays, levels, self._gains, *rows, t, outs[part])
+
+        in_parallel(task, parts, self._blocks.n_jobs)
+        return t, outs.sum(axis=0) / divisor
 
     def _times(self, scaled: Floats) -> Floats:
         x = scaled * self._scale
         levels, rest = x[: self._rest.start], x[self._rest]
-        major = (self._through_major(levels) + rest @ self._coupling) * self._inverse
-        of_levels = self._diagonal * levels + self._with_dense @ rest - self._from_major(major)
+        major, back = self._through_major(levels, rest @ self._coupling)
+        of_levels = self._diagonal * levels + self._with_dense @ rest - back
         for (a, b), table in self._among.items():
             of_levels[self._spans[a]] += table @ levels[self._spans[b]]
             of_levels[self._spans[b]] += levels[self._spans[a]] @ table
@@ -125,9 +134,10 @@ class Linked:
         unscale = reciprocals(self._scale)
         residual, dense = scaled * unscale, np.zeros(len(self._blocks.dense))
         dense[self._kept] = residual[self._rest]
-        pairs = zip(self._inverses, self._spans, strict=True)
-        parts = [inverse(residual[span]) for inverse, span in pairs]
-        return np.concatenate([*parts, self._factor.solve(dense)[self._kept]]) * unscale
+        levels = residual[: self._rest.start] * self._jacobi
+        for span, inverse in self._bands:
+            levels[span] = inverse(residual[span])
+        return np.append(levels, self._factor.solve(dense)[self._kept]) * unscale
 
     def solve(self, gradient: Floats, reduced: Floats, step: Floats, error: float) -> None:
         """Write these unknowns to ``step``, and take their part from the major's ``gradient``.
@@ -135,7 +145,9 @@ class Linked:
         ``reduced`` is the dense unknowns' gradient, once the major factor has been eliminated.
         """
         major = gradient[self._major]
-        of_levels = gradient[self._places] - self._from_major(major * self._inverse)
+        of_levels = (
+            gradient[self._places] - self._through_major(np.zeros(len(self._places)), major)[1]
+        )
         b = np.append(of_levels, reduced[self._kept]) * self._scale
         size = float(np.abs(b).max()) or 1.0  # squares must neither overflow nor underflow
         shape, x = (len(b), len(b)), np.zeros(len(b))
@@ -151,4 +163,5 @@ class Linked:
         x *= size * self._scale
         step[self._places] = x[: self._rest.start]
         step[self._blocks.dense[self._kept]] = x[self._rest]
-        major -= self._through_major(x)
+        diagonal = self._blocks.diagonal[self._major]
+        major -= diagonal * self._through_major(x[: self._rest.start], np.zeros(len(major)))[0]
