@@ -1,12 +1,13 @@
 """From the user's arguments to a ``Source``, and to the design of all its rows."""
 
+import functools
 from dataclasses import replace
-from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from fastgd.data.chunked.cluster import Cluster
 from fastgd.data.chunked.dask_rows import is_dask
 from fastgd.data.design.change import Survey
+from fastgd.data.design.design import Design
 from fastgd.data.design.reader import ReaderChoice
 from fastgd.data.gpu.device import DeviceTable, is_on_device
 from fastgd.data.moments import MAX_MOMENT_WIDTH
@@ -14,6 +15,7 @@ from fastgd.data.polynomial import Basis
 from fastgd.data.source import Chunk, Source
 
 S = TypeVar("S", bound=Source)
+T = TypeVar("T", Design, Survey)
 
 
 def as_source(X: Any, y: Any, weights: Any, n_jobs: int | None, choose: ReaderChoice) -> Source:
@@ -26,18 +28,43 @@ def as_source(X: Any, y: Any, weights: Any, n_jobs: int | None, choose: ReaderCh
     return reader.table(X, y, weights, n_jobs).require_rows()
 
 
+class _Unmerged(Generic[T]):
+    """Sums that are merged only with others of like size, as in a merge sort.
+
+    A merge costs as much as its result holds. Adding each chunk's levels to all those before it
+    would take a time that grows with the square of the number of chunks.
+    """
+
+    def __init__(self, *parts: T) -> None:
+        self._parts: list[T] = list(parts)
+
+    def __add__(self, other: "_Unmerged[T]") -> "_Unmerged[T]":
+        parts = self._parts + other._parts
+        while len(parts) > 1 and 2 * parts[-1].n_values >= parts[-2].n_values:
+            parts[-2:] = [parts[-2] + parts[-1]]
+        return _Unmerged(*parts)
+
+    def merged(self) -> T:
+        """The sum of all."""
+        return functools.reduce(lambda later, earlier: earlier + later, reversed(self._parts))
+
+
+def _design_of(chunk: Chunk) -> _Unmerged[Design]:
+    assert chunk.design is not None
+    return _Unmerged(chunk.design)
+
+
 def with_whole_design(source: S, drop_first: bool) -> S:
     """A source that is still discovering its design, in that of all its rows. This is a pass."""
-    design = source.reduce(attrgetter("design"))
-    return source.in_design(replace(design, drop_first=drop_first))
+    return source.in_design(replace(source.reduce(_design_of).merged(), drop_first=drop_first))
 
 
-def _survey_of(chunk: Chunk) -> Survey:
+def _survey_of(chunk: Chunk) -> _Unmerged[Survey]:
     assert chunk.design is not None
     is_too_wide = chunk.width > MAX_MOMENT_WIDTH and not chunk.has_factors
-    return Survey(chunk.design, chunk.moments(diagonal=is_too_wide))
+    return _Unmerged(Survey(chunk.design, chunk.moments(diagonal=is_too_wide)))
 
 
 def survey(source: Source, basis: Basis | None) -> Survey:
     """The design and the moments of a source that is still discovering them, in one pass."""
-    return source.expanded(basis).reduce(_survey_of)
+    return source.expanded(basis).reduce(_survey_of).merged()

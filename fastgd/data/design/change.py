@@ -104,6 +104,11 @@ class Survey(NamedTuple):
     design: Design
     moments: Moments
 
+    @property
+    def n_values(self) -> int:
+        """About how many values are stored."""
+        return self.moments.n_values
+
     def in_design(self, design: Design) -> Self:
         """The same rows in a design that has all of their levels."""
         change = Change(self.design, design, self.moments.basis)

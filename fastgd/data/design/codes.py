@@ -120,9 +120,9 @@ def _from_polars(column: Any) -> Codes:
     ):  # categories of its own, since Polars' default ones are global
         column = column.cast(polars.Categorical(polars.Categories.random()))
     kind = column.dtype
-    if kind == polars.Enum:
+    if isinstance(kind, polars.Enum):
         dictionary, is_ordered = kind.categories, True
-    elif kind == polars.Categorical:
+    elif isinstance(kind, polars.Categorical):
         dictionary, is_ordered = kind.categories.to_series(), False
     elif kind.is_float() or kind == polars.Null or (kind.is_integer() and not column.null_count()):
         return _from_numpy(column.to_numpy())

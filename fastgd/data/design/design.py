@@ -77,6 +77,11 @@ class Design:
         return len(self.gappy) + sum(map(len, self.factors))
 
     @property
+    def n_values(self) -> int:
+        """About how many values are stored."""
+        return self.n_numbers + self.n_extra
+
+    @property
     def fills(self) -> Floats:
         """The mean of each numeric column."""
         return self.observed[MEAN]

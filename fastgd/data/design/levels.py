@@ -23,8 +23,11 @@ def _is_empty(values: Array) -> Mask:
     """None, NaN, pandas' NA, and the "" that Arrow's CSV reader gives for an empty cell."""
     if values.dtype != object:
         return np.isnan(values)
+    listed = values.tolist()
+    if set(map(type, listed)) == {str}:
+        return np.asarray(values == "")
     na = getattr(sys.modules.get("pandas"), "NA", None)
-    return np.array([v is None or v is na or v == "" or v != v for v in values.tolist()], bool)
+    return np.array([v is None or v is na or v == "" or v != v for v in listed], bool)
 
 
 def _sort_key(value: Any) -> tuple[str, Any]:
@@ -32,19 +35,25 @@ def _sort_key(value: Any) -> tuple[str, Any]:
     return "" if isinstance(value, numbers.Real) else type(value).__name__, value
 
 
-def _sorted(values: Array) -> Array:
-    """The distinct values. A column of integers with gaps may have become floats: undo that."""
+def _unique(values: Array) -> tuple[Array, Indices]:
+    """``np.unique`` with its inverse, for values of mixed types too. It is quick on sorted runs."""
     if values.dtype != object:
-        distinct = np.sort(values, kind="stable")  # which is linear for values that are in order
-        distinct = distinct[np.append(True, distinct[1:] != distinct[:-1])[: len(distinct)]]
-        with np.errstate(invalid="ignore"):
-            whole = distinct.astype(np.int64)
-        return whole if (whole == distinct).all() else distinct
-    listed = list(dict.fromkeys(values.tolist()))
-    if set(map(type, listed)) == {str}:
-        return as_objects(sorted(listed))
-    plain = (int(v) if isinstance(v, float) and v.is_integer() else v for v in listed)
-    return as_objects(sorted(plain, key=_sort_key))
+        with np.errstate(invalid="ignore"):  # integers with gaps may have become floats: undo that
+            whole = values.astype(np.int64)
+        values = whole if (whole == values).all() else values
+        order = np.argsort(values, kind="stable")
+    else:
+        keys = values.tolist()
+        if set(map(type, keys)) != {str}:
+            values = as_objects(
+                [int(v) if isinstance(v, float) and v % 1 == 0 else v for v in keys]
+            )
+            keys = list(map(_sort_key, keys))
+        order = np.array(sorted(range(len(keys)), key=keys.__getitem__), np.int64)
+    values, is_first, inverse = values[order], np.full(len(order), True), np.empty_like(order)
+    is_first[1:] = values[1:] != values[:-1]
+    inverse[order] = np.cumsum(is_first) - 1
+    return values[is_first], inverse
 
 
 def _joined(first: Array, second: Array) -> Array:
@@ -86,14 +95,17 @@ class Levels:
     def of(cls, values: Array, totals: Floats, declared: Array | None, is_inferred: bool) -> Self:
         """From values in any order, with repeats. The last ``totals`` are for empty cells."""
         is_empty = _is_empty(values)
-        distinct = _sorted(values[~is_empty])
+        distinct, inverse = _unique(values[~is_empty])
         if declared is not None:
             ranks = cls(declared, np.zeros((2, len(declared))), None, False).find(distinct)[:-1]
             ranks[ranks == NO_TERM] = len(declared)
-            distinct = distinct[np.argsort(ranks, kind="stable")]
+            order = np.argsort(ranks, kind="stable")
+            distinct, inverse = distinct[order], np.argsort(order)[inverse]
         has_missing = bool(totals[0, -1] or is_empty.any() or not len(distinct))
         levels = cls(distinct, np.zeros((2, len(distinct) + has_missing)), declared, is_inferred)
-        levels.totals = levels._summed(levels.find(values), totals)
+        places = np.full(len(values) + 1, len(distinct))
+        places[:-1][~is_empty] = inverse
+        levels.totals = levels._summed(places, totals)
         return levels
 
     def __len__(self) -> int:
@@ -143,7 +155,9 @@ class Levels:
 
     def _summed(self, places: Indices, totals: Floats) -> Floats:
         bins = places - NO_TERM
-        return np.array([np.bincount(bins, row, len(self) + 1)[1:] for row in totals])
+        return np.array(
+            [np.bincount(bins, row, len(self) + 1)[1 : len(self) + 1] for row in totals]
+        )
 
     def __add__(self, other: Self) -> Self:
         """The levels of both sets of rows."""

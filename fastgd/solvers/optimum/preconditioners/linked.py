@@ -26,7 +26,7 @@ from fastgd.solvers.optimum.preconditioners.level_blocks import LevelBlocks
 # Times D. It lies well above the rounding of S, and below the curvature of a chain of 10^5 levels.
 # A longer chain takes a few more steps of the outer descent.
 REGULARIZATION = 1e-10
-_PRODUCT_COST = 4  # of forming S, for each product of two entries, in entries that are iterated on
+_PRODUCT_COST = 16  # of forming S, for each product of two entries, in entries that are iterated on
 _MAX_PRODUCTS = 2**26  # in forming S, which then takes at most 800 MB
 _MAX_BAND, _MAX_BAND_WORK = 2**26, 2**36  # entries, 540 MB; and operations, a few seconds
 _MAX_ITERATIONS = 20_000
