@@ -15,7 +15,7 @@ from fastgd.data.design.codes import encode
 from fastgd.data.design.columns import FROM_DTYPE, Kinds
 from fastgd.data.design.levels import Levels
 from fastgd.data.memory.containers import as_values, check_targets, is_sparse
-from fastgd.data.memory.frames import as_narwhals, labels_of, natives_of
+from fastgd.data.memory.frames import as_narwhals, labels_of, natives_of, takeable
 from fastgd.data.memory.selection import spread_rows
 from fastgd.kernels.machine.arrays import Floats, Indices, Mask
 from fastgd.lazy import lazy
@@ -37,8 +37,7 @@ class RawSample:
     def __init__(self, model: Any, X: Any, y: Any, target: int, count: int) -> None:
         self._model, self._target, self.labels = model, target, labels_of(X, "X")
         X = X if hasattr(X, "shape") else np.array(X, object)
-        if self.labels is not None and hasattr(X, "to_struct_array"):  # narwhals takes no batches
-            X = nw.dependencies.get_pyarrow().table(X)
+        X = takeable(X) if type(X).__module__.startswith("pyarrow") else X
         X, targets = np.asarray(X)[:, None] if len(X.shape) == 1 else X, as_values(y, "y")
         self.n_rows = int(X.shape[0])
         check_targets(targets, self.n_rows)

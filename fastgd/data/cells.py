@@ -55,12 +55,24 @@ def refuse_masked(values: Any, name: str) -> None:
             raise ValueError(f"{cell} is masked. Drop or fill masked cells first.")
 
 
+def masked_as_nan(values: Any) -> Any:
+    """A masked array with NaN in its masked cells. Anything else is returned as it is."""
+    if not isinstance(values, np.ma.MaskedArray):
+        return values
+    return np.ma.filled(values.astype(float if values.dtype.kind in "fiub" else object), np.nan)
+
+
+def _without_na(array: Array) -> Array:
+    """Objects with NaN in the place of pandas' NA, which NumPy cannot convert."""
+    pandas = sys.modules.get("pandas")
+    return array if pandas is None else np.where(pandas.isna(array), np.nan, array)
+
+
 def _refuse_other_objects(array: Array, name: str, label: Any) -> None:
-    refused = (*_NOT_REAL, type(pandas.NA)) if (pandas := sys.modules.get("pandas")) else _NOT_REAL
-    if not any(issubclass(kind, refused) for kind in set(map(type, array.flat))):
+    if not any(issubclass(kind, _NOT_REAL) for kind in set(map(type, array.flat))):
         return
     for index, cell in np.ndenumerate(array):
-        if isinstance(cell, refused):
+        if isinstance(cell, _NOT_REAL):
             cell_name = place(name, *(*index, label)[:2]) if index else name
             raise ValueError(f"{cell_name} holds {cell!r}, which is not a real number.")
 
@@ -101,6 +113,7 @@ def as_numbers(values: Any, name: str, label: Any = None) -> Array:
         raise ValueError(f"{where} holds {what} ({array.dtype}). {advice}")
     if kind == "O":
         _refuse_other_objects(array, name, label)
+        array = _without_na(array)
     try:
         return array.astype(np.float64)
     except (TypeError, ValueError) as error:

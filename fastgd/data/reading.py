@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import replace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from fastgd.data.chunked.cluster import Cluster
 from fastgd.data.chunked.dask_rows import is_dask
@@ -10,7 +10,7 @@ from fastgd.data.design.change import Survey
 from fastgd.data.design.design import Design
 from fastgd.data.design.reader import ReaderChoice
 from fastgd.data.gpu.device import DeviceTable, is_on_device
-from fastgd.data.moments import MAX_MOMENT_WIDTH
+from fastgd.data.moments import MAX_MOMENT_WIDTH, Moments
 from fastgd.data.polynomial import Basis
 from fastgd.data.source import Chunk, Source
 
@@ -65,6 +65,38 @@ def _survey_of(chunk: Chunk) -> _Unmerged[Survey]:
     return _Unmerged(Survey(chunk.design, chunk.moments(diagonal=is_too_wide)))
 
 
-def survey(source: Source, basis: Basis | None) -> Survey:
+class Surveyed(NamedTuple):
+    """A source in its whole design, and what is known of its rows."""
+
+    source: Source
+    moments: Moments | None = None
+    # The same with any reference levels, since later rows may bring a level that comes before them.
+    for_later: Moments | None = None
+
+
+def _settled(source: Source, whole: Survey, drop_first: bool) -> Surveyed:
+    chosen = whole.in_design(replace(whole.design, drop_first=True)) if drop_first else whole
+    source = source.in_design(chosen.design).in_basis(whole.moments.basis)
+    return Surveyed(source, chosen.moments, whole.moments)
+
+
+def survey(source: Source, basis: Basis | None, drop_first: bool) -> Surveyed:
     """The design and the moments of a source that is still discovering them, in one pass."""
-    return source.expanded(basis).reduce(_survey_of).merged()
+    return _settled(source, source.expanded(basis).reduce(_survey_of).merged(), drop_first)
+
+
+def survey_after(
+    design: Design | None,
+    earlier: Moments | None,
+    table: Source,
+    moments: Moments,
+    drop_first: bool,
+) -> Surveyed:
+    """The same for a table with these moments, together with earlier rows, if there were any."""
+    if table.design is None:
+        moments = moments if earlier is None else earlier + moments
+        return Surveyed(table, moments, moments)
+    whole = Survey(table.design, moments)
+    if design is not None and earlier is not None:
+        whole = Survey(replace(design, drop_first=False), earlier) + whole
+    return _settled(table, whole, drop_first)

@@ -6,9 +6,9 @@ an interrupt leaves the estimator as it was.
 
 import functools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
@@ -19,23 +19,21 @@ from fastgd.data.cells import as_numbers, check_finite
 from fastgd.data.chunked import cluster, dask_rows
 from fastgd.data.chunked.stream import Stream, blaming_chunk, opened
 from fastgd.data.design.change import Change
-from fastgd.data.design.columns import FROM_DTYPE
 from fastgd.data.design.design import Design
-from fastgd.data.design.reader import Encoding, Reader
+from fastgd.data.design.reader import Reader
 from fastgd.data.gpu import device
-from fastgd.data.labels import as_text, require_same_labels, require_same_target_order
 from fastgd.data.memory.containers import Matrix, check_shape, is_sparse
 from fastgd.data.memory.features import Features
-from fastgd.data.memory.frames import labels_of
 from fastgd.data.moments import Moments
 from fastgd.data.polynomial import MAX_DEGREE, Basis
 from fastgd.data.reading import as_source
 from fastgd.data.source import Source
 from fastgd.estimators import storage
 from fastgd.estimators.callbacks import CallbackSupportMixin
+from fastgd.estimators.columns import FittedColumns
 from fastgd.estimators.scoring import is_stream, r_squared, rows_of
 from fastgd.estimators.summary import Summary, centered_form, summarize
-from fastgd.kernels.machine.arrays import Array, Floats, Indices
+from fastgd.kernels.machine.arrays import Array, Floats
 from fastgd.solvers.losses import LOSSES
 from fastgd.solvers.model import Model
 from fastgd.solvers.objective import Objective
@@ -45,15 +43,7 @@ from fastgd.warn import warn
 
 _FLOAT = np.dtype(np.float64)
 _DEFAULT_QUANTILE, _DEFAULT_L1_RATIO = 0.5, 0.15
-# The rows with which a factor may be called an identifier. Early chunks meet mostly new levels.
-_IDENTIFIER_ROWS, _IDENTIFIER_ROWS_SO_FAR = 30, 100_000
-_UNKNOWN_CHOICES = "warn", "ignore", "error"
 _L1_SHARES = {"l2": 0.0, "l1": 1.0, None: 0.0}  # of the penalties that have no l1_ratio
-
-
-def _are_names(labels: list[Any] | None) -> bool:
-    """Whether scikit-learn would count these labels as feature names."""
-    return labels is not None and all(isinstance(label, str) for label in labels)
 
 
 def _as_coefficients(values: Any, name: str) -> Array:
@@ -74,7 +64,7 @@ def _predict_block(model: Model, flat: bool, reader: Reader, block: Any) -> Floa
     return _predict(model, flat, 1, reader.matrix(block, 1))  # Dask runs a task on each core
 
 
-class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
+class LinearModel(FittedColumns, CallbackSupportMixin, RegressorMixin, BaseEstimator):
     """The base of ``GDRegressor`` and ``SGDRegressor``."""
 
     loss: str
@@ -86,10 +76,6 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
     degree: int
     interaction_only: bool
     fit_intercept: bool
-    categorical_features: Any
-    drop_first: bool
-    handle_unknown: str
-    missing: str
     max_iter: int
     warm_start: bool
     n_jobs: int | None
@@ -98,14 +84,10 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
 
     coef_: Any
     intercept_: Any
-    n_features_in_: int
     _model: Model  # accurate to compute with, where there are polynomial terms
-    _design: Design | None = None  # None if the columns were all numbers, and gaps were refused
     _moments: Moments | None
     _loss: float  # the objective of the fitted model, or NaN if it was not measured
     _coef_cancels = False  # whether ``coef_`` loses digits that ``_model`` keeps
-    _other_labels: list[str] | None = None  # X's labels as text, if they are not feature names
-    _target_labels: list[str] | None = None
 
     def _objective(self) -> Objective:
         """Check the shared parameters, and return what they ask to minimise."""
@@ -122,11 +104,9 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
         parameters.check_integer("verbose", self.verbose, 0)
         parameters.check_n_jobs(self.n_jobs)
         parameters.check_seed(self.random_state)
-        for name in "interaction_only", "fit_intercept", "warm_start", "drop_first":
+        for name in "interaction_only", "fit_intercept", "warm_start":
             parameters.check_flag(name, getattr(self, name))
-        parameters.check_columns("categorical_features", self.categorical_features, FROM_DTYPE)
-        parameters.check_choice("handle_unknown", self.handle_unknown, _UNKNOWN_CHOICES)
-        parameters.check_choice("missing", self.missing, ["raise", "impute", "drop"])
+        self._check_column_parameters()
         self._warn_of_idle_parameters()
         alpha = float(self.alpha) if self.penalty else 0.0
         share = float(_L1_SHARES.get(self.penalty, self.l1_ratio))
@@ -159,84 +139,6 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
         movable &= objective.fit_intercept and not objective.penalty
         basis = Basis.plain(n_numbers, int(self.degree), bool(self.interaction_only), movable)
         return basis if design is None else replace(basis, n_extra=design.n_extra)
-
-    def _new_reader(self, chunks: Iterable[Any]) -> Reader:
-        """The reader for a fit that starts anew."""
-        encoding = Encoding(self.categorical_features, bool(self.drop_first), self.missing)
-        return encoding.choose_reader(chunks)
-
-    def _fitted_reader(self, chunks: Iterable[Any]) -> Reader:
-        """The reader for rows like the fit's. A design must not be applied to other columns."""
-        if self._design is None:
-            return Reader()
-        parameters.check_choice("handle_unknown", self.handle_unknown, _UNKNOWN_CHOICES)
-        X = next(iter(chunks))
-        shape = X.shape if hasattr(X, "shape") else np.array(X, object).shape
-        labels = labels_of(X, "X")
-        check_shape(shape, "X")
-        self._require_columns(shape[1], labels)
-        return Reader(self._design, handle_unknown=self.handle_unknown)
-
-    def _further_reader(self, X: Any) -> Reader:
-        """The reader for more rows of a fit, which may bring new levels and gaps."""
-        if not hasattr(self, "_model"):
-            return self._new_reader([X])
-        reader, design = self._fitted_reader([X]), self._design
-        if self.missing != ("raise" if design is None else design.missing) or (
-            design is not None and self.drop_first != design.drop_first
-        ):
-            raise ValueError("missing or drop_first has changed since the last fit. Start anew.")
-        return reader if design is None else Reader.discovering(design)
-
-    def _dropped_so_far(self, table: Source) -> int:
-        """The rows left out of this chunk of ``partial_fit``, and of those before it."""
-        return int(getattr(self, "n_dropped_", 0)) + table.n_dropped
-
-    def _count_dropped(self, table: Source) -> Self:
-        """End ``partial_fit`` on a chunk that has nothing to learn from."""
-        if table.n_dropped:
-            self.n_dropped_ = self._dropped_so_far(table)
-        return self
-
-    @staticmethod
-    def _check_design(source: Source, is_open_ended: bool = False) -> None:
-        """Raise or warn for factors that look like mistakes."""
-        if source.design is not None:
-            least_rows = _IDENTIFIER_ROWS_SO_FAR if is_open_ended else _IDENTIFIER_ROWS
-            source.design.check(source.labels, least_rows)
-
-    def _fitted_labels(self) -> list[str] | None:
-        """The labels of the fit's columns as text, if it had any."""
-        names = getattr(self, "feature_names_in_", None)
-        return self._other_labels if names is None else list(names)
-
-    def _require_columns(self, n_features: int, labels: list[Any] | None) -> None:
-        """Require the columns of the fit. The messages are those of scikit-learn's estimators."""
-        if (fitted := self._fitted_labels()) is not None and labels is not None:
-            require_same_labels(fitted, as_text(labels))
-        if n_features != self.n_features_in_:
-            raise ValueError(
-                f"X has {n_features} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
-            )
-
-    def _check_columns(self, n_features: int, labels: list[Any] | None) -> None:
-        """Require the columns of the fit, and warn if only one of the two has names."""
-        fitted, name = self._fitted_labels(), type(self).__name__
-        if not hasattr(self, "n_features_in_"):  # the user has set coef_ by hand
-            if n_features != (expected := self._powers().shape[1] - 1):
-                raise ValueError(f"X has {n_features} columns, but coef_ has {expected}.")
-            return
-        self._require_columns(n_features, labels)
-        if labels is None and hasattr(self, "feature_names_in_"):
-            warn(f"X does not have valid feature names, but {name} was fitted with feature names")
-        elif fitted is None and _are_names(labels):
-            warn(f"X has feature names, but {name} was fitted without feature names")
-
-    def _check_source(self, source: Source) -> None:
-        """Require the columns of the fit, in X and in y."""
-        self._check_columns(source.n_features, source.labels)
-        require_same_target_order(self._target_labels, source.target_labels)
 
     def _require_same_terms(self, basis: Basis | None, n_targets: int) -> None:
         """Refuse to go on from a model with other terms or targets."""
@@ -283,18 +185,6 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
             "_published": powers.copy(),
         }
 
-    @staticmethod
-    def _column_attributes(source: Source) -> dict[str, Any]:
-        """The attributes by which later calls check their columns."""
-        attributes: dict[str, Any] = {"n_features_in_": source.n_features}
-        if _are_names(source.labels):
-            attributes["feature_names_in_"] = np.array(as_text(source.labels), dtype=object)
-        elif source.labels is not None:
-            attributes["_other_labels"] = as_text(source.labels)
-        if source.target_labels is not None:
-            attributes["_target_labels"] = as_text(source.target_labels)
-        return attributes
-
     def _commit(self, attributes: dict[str, Any], *, anew: bool) -> None:
         """Set every fitted attribute in one step. The labels are those of a fit's first rows."""
         kept = dict(vars(self))
@@ -335,13 +225,6 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
         thetas = np.zeros((len(powers), model.thetas.shape[1]))
         thetas[:, np.append(self._order(), -1)] = powers
         return Model(model.basis and model.basis.of_x(), np.zeros(len(model.center)), thetas)
-
-    def _design_or_plain(self) -> Design:
-        return self._design or Design.plain(self.n_features_in_)
-
-    def _order(self) -> Indices:
-        """The place in the model of each entry of ``coef_``."""
-        return self._design_or_plain().order(self._model.basis)
 
     def predict(self, X: Any) -> Any:
         """Predict with the fitted model.
@@ -443,25 +326,6 @@ class LinearModel(CallbackSupportMixin, RegressorMixin, BaseEstimator):
                 f"y has {source.n_targets} targets, but the model has {len(model.thetas)}."
             )
         return r_squared(source, model)
-
-    @property
-    def term_names_(self) -> Any:
-        """A name for each coefficient."""
-        names = self._design_or_plain().term_names(self._column_names(), self._model.basis)
-        return np.array(names, dtype=object)[self._order()]
-
-    @property
-    def categories_(self) -> dict[Any, Array]:
-        """The levels of each factor, by the column's name or else its position."""
-        design = self._design_or_plain()
-        columns = design.of_factors(
-            getattr(self, "feature_names_in_", range(len(design.is_factor)))
-        )
-        return {name: levels.listed() for name, levels in zip(columns, design.factors, strict=True)}
-
-    def _column_names(self) -> list[str]:
-        numbered = [f"x{j}" for j in range(self.n_features_in_)]
-        return list(getattr(self, "feature_names_in_", numbered))
 
     def summary(self) -> Summary:
         """Describe the fit.

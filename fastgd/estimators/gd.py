@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,10 +10,9 @@ from sklearn.utils.metaestimators import available_if
 
 from fastgd import parameters
 from fastgd.data.chunked.stream import ONE_SHOT, Stream, is_one_shot
-from fastgd.data.design.change import Survey
 from fastgd.data.moments import MAX_MOMENT_WIDTH, Moments
 from fastgd.data.polynomial import Basis
-from fastgd.data.reading import as_source, survey, with_whole_design
+from fastgd.data.reading import Surveyed, as_source, survey, survey_after, with_whole_design
 from fastgd.data.source import Source
 from fastgd.estimators.advice import convergence_message
 from fastgd.estimators.base import LinearModel
@@ -206,9 +204,8 @@ class GDRegressor(LinearModel):
         """
         objective = self._objective()
         with watched(self, X, y, sample_weight) as watcher:
-            self._fit(
-                as_source(X, y, sample_weight, self.n_jobs, self._new_reader), objective, watcher
-            )
+            source = as_source(X, y, sample_weight, self.n_jobs, self._new_reader)
+            self._fit(source, objective, watcher)
         return self
 
     @with_callbacks
@@ -232,11 +229,8 @@ class GDRegressor(LinearModel):
         if is_one_shot(chunks) and self._needs_fills_first:
             raise ValueError(f'missing="impute" with degree above 1 needs two passes. {ONE_SHOT}')
         with watched(self) as watcher:
-            self._fit(
-                Stream(chunks, self.n_jobs, self._new_reader, watcher.within_pass),
-                objective,
-                watcher,
-            )
+            source = Stream(chunks, self.n_jobs, self._new_reader, watcher.within_pass)
+            self._fit(source, objective, watcher)
         return self
 
     @available_if(_is_squared)
@@ -282,13 +276,15 @@ class GDRegressor(LinearModel):
             moments = table.moments()
             if not moments.weight:
                 return self._count_dropped(table)
-            source, moments, kept = self._merged(table, moments)
-            _require_matrix(source, objective, moments)
+            so_far = self._design, getattr(self, "_moments", None)
+            source, whole, kept = survey_after(*so_far, table, moments, bool(self.drop_first))
+            assert whole is not None
+            _require_matrix(source, objective, whole)
             self._check_design(source, is_open_ended=True)
             if basis is not None and not basis.movable:
-                moments, kept = moments.in_basis(basis), kept.in_basis(basis)
+                whole, kept = whole.in_basis(basis), kept and kept.in_basis(basis)
             problem = Problem(source, objective, self._tol(objective), max_iter=1)
-            result = solve_moments(problem, moments, self._start(source, basis) if fitted else None)
+            result = solve_moments(problem, whole, self._start(source, basis) if fitted else None)
             flat = np.ndim(self.coef_) == 1 if fitted else table.flat
             self._finish(problem, result, flat, kept, self._dropped_so_far(table), anew=not fitted)
         return self
@@ -298,27 +294,20 @@ class GDRegressor(LinearModel):
         """Whether moments depend on the fill values in a way that cannot be corrected later."""
         return self.missing == "impute" and self.degree > 1
 
-    def _merged(self, table: Source, moments: Moments) -> tuple[Source, Moments, Moments]:
-        """As ``_surveyed`` gives them, for a table's rows together with all those so far."""
-        earlier = getattr(self, "_moments", None)
-        if table.design is None:
-            moments = moments if earlier is None else earlier + moments
-            return table, moments, moments
-        whole = Survey(table.design, moments)
-        if earlier is not None and self._design is not None:
-            whole = Survey(replace(self._design, drop_first=False), earlier) + whole
-        return self._surveyed(table, whole)
-
-    def _surveyed(self, source: Source, whole: Survey) -> tuple[Source, Moments, Moments]:
-        """The source in its whole design, its moments, and the moments to keep.
-
-        Those keep the reference levels, since later rows may bring a level that comes before them.
-        """
-        chosen = (
-            whole.in_design(replace(whole.design, drop_first=True)) if self.drop_first else whole
-        )
-        source = source.in_design(chosen.design).in_basis(whole.moments.basis)
-        return source, chosen.moments, whole.moments
+    def _surveyed(self, source: Source, basis: Basis | None) -> Surveyed:
+        """The source in its whole design and in this kind of basis, for as few passes as can be."""
+        if source.design is None:
+            return Surveyed(source.expanded(basis))
+        is_resident, drop_first = source.resident is not None, bool(self.drop_first)
+        if is_resident:
+            self._check_design(source)  # before any work on a factor that is a mistake
+        if self._needs_fills_first or (is_resident and not source.has_factors):
+            surveyed = Surveyed(with_whole_design(source, drop_first).expanded(basis))
+        else:
+            surveyed = survey(source, basis, drop_first)
+        if not is_resident:
+            self._check_design(surveyed.source)
+        return surveyed
 
     def _objective(self) -> Objective:
         parameters.check_number("tol", self.tol, "[0, inf)", also=["auto"])
@@ -346,17 +335,7 @@ class GDRegressor(LinearModel):
                     f"has {source.n_features}."
                 )
             self._require_same_terms(basis, source.n_targets)
-        moments = kept = None
-        if source.resident is not None:
-            self._check_design(source)  # before the work on a factor that is a mistake
-        if source.design is None:
-            source = source.expanded(basis)
-        elif self._needs_fills_first or (source.resident is not None and not source.has_factors):
-            source = with_whole_design(source, bool(self.drop_first)).expanded(basis)
-        else:  # the pass that discovers the design also takes the moments
-            source, moments, kept = self._surveyed(source, survey(source, basis))
-        if source.resident is None:
-            self._check_design(source)
+        source, moments, kept = self._surveyed(source, basis)
         if not (source.repeatable or _has_matrix(source, objective, moments)):
             raise ValueError(f"Over {MAX_MOMENT_WIDTH:,} terms need several passes. {ONE_SHOT}")
         start = self._start(source, basis) if is_warm else None
@@ -369,12 +348,8 @@ class GDRegressor(LinearModel):
         with serial_blas(source.width):
             result = solve(problem, start, observe)
         kept = kept or result.moments
-        if (
-            kept is None
-            or not kept.has_products
-            or (not self.warm_start and kept.n_values > (_KEPT_WIDTH + source.n_targets) ** 2)
-        ):
-            kept = None
+        most = math.inf if self.warm_start else (_KEPT_WIDTH + source.n_targets) ** 2
+        kept = kept if kept and kept.has_products and kept.n_values <= most else None
         self._finish(problem, result, source.flat, kept, source.n_dropped, anew=True)
 
     def _fitted(self, source: Source, result: FitResult, flat: bool) -> dict[str, Any]:

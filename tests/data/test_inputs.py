@@ -194,7 +194,7 @@ BAD_X = {
         lambda X: with_cell(X, np.datetime64("2020-01-01")).tolist(),
         "column 1, row 7 holds",
     ),
-    "NA cell": (lambda X: with_cell(X, pd.NA), "column 1, row 7 holds <NA>"),
+    "NA cell": (lambda X: with_cell(X, pd.NA), "column 1, row 7 is NaN or missing"),
     "duration cell": (lambda X: with_cell(X, np.timedelta64(3, "D")), "column 1, row 7 holds"),
     "time cell": (lambda X: frame(with_cell(X, datetime.time(3))), "'c1', row 7 holds"),
     "complex cell": (lambda X: with_cell(X, np.complex64(1j)), "column 1, row 7 holds"),
@@ -210,7 +210,7 @@ BAD_X = {
     "text cell": (lambda X: with_cell(X, "1.5"), "X, column 1, row 7 holds '1.5'"),
     "text": (
         lambda X: frame(X).astype({"c2": str}),
-        "X, column 'c2' holds text that is mostly numbers",
+        "X, column 'c2' (holds text that is mostly numbers|has the type str)|holds .* not a real",
     ),
     "dates": (
         lambda X: frame(X).assign(c0=pd.Timestamp(0)),

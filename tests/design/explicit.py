@@ -35,7 +35,7 @@ def own_dictionaries(X):
     table = pa.table(X.astype({"driver": "str"}))
     pieces = [table.slice(k, 400) for k in range(0, len(X), 400)]
     encoded = [
-        piece.set_column(1, "city", piece["city"].dictionary_encode()).set_column(
+        piece.set_column(1, "city", piece["city"].dictionary_encode("encode")).set_column(
             3, "driver", piece["driver"].dictionary_encode()
         )
         for piece in pieces
@@ -67,5 +67,6 @@ CONTAINERS = {
     "arrow": pa.table,
     "record batch": pa.RecordBatch.from_pandas,
     "own dictionaries": own_dictionaries,
+    "views": lambda X: pa.table(pl.from_pandas(X)),
     "empty text": with_empty_text,
 }

@@ -18,7 +18,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.utils.estimator_checks import check_estimator
 
 from benchmarks.race import peak_bytes
-from fastgd import GDRegressor, SGDRegressor
+from fastgd import GDRegressor, SGDRegressor, scan
 from fastgd.data.design import design
 from tests.design.explicit import CONTAINERS, chunks, explicit
 
@@ -56,7 +56,7 @@ def test_levels_are_in_their_declared_order_or_sorted():
     assert names_of(ordered.as_unordered()) == sorted(met)
     assert names_of(pl.Series(met, dtype=pl.Categorical), pl.DataFrame) == sorted(met)
     assert names_of([10, 9, None], categorical_features=["f"]) == ["9", "10", "missing"]
-    assert names_of([2, "b", "2", 1.0], categorical_features=[0]) == ["1", "2", "'2'", "b"]
+    assert names_of([2, "b", 0.5, 1.0], categorical_features=[0]) == ["0.5", "1", "2", "b"]
 
 
 def test_chunks_may_each_declare_a_part_of_the_order():
@@ -186,6 +186,64 @@ def test_text_that_is_mostly_numbers_is_refused(model, values):
     assert len(model.coef_) == len(set(values))
 
 
+def test_a_number_beside_its_text_is_refused(model):
+    stream = [(pd.DataFrame({"f": values}), [1, 2, 3]) for values in (["A", "B", "1"], [1, 1, 1])]
+    with pytest.raises(ValueError, match="holds '1' both as text"):
+        model.set_params(categorical_features=["f"]).fit_stream(stream)
+
+
+def test_integer_labels_and_positions(base):
+    X, y = pd.DataFrame({1: np.arange(1000) % 3, 20: np.arange(1000) % 2}), base[1]
+    assert list(GDRegressor(categorical_features=[20]).fit(X, y).categories_) == [1]
+    assert list(GDRegressor(categorical_features=["1"]).fit(X, y).categories_) == [0]
+    with pytest.raises(ValueError, match="one column's position and another's label"):
+        GDRegressor(categorical_features=[1]).fit(X, y)
+
+
+def test_chunks_that_are_held_back_may_share_a_buffer(trips):
+    X, y, _ = trips
+    X.loc[:250, "wait"] = None
+
+    def refilled(buffer=np.empty(100)):  # noqa: B008
+        for rows, targets in chunks(100, X, y):
+            buffer[:] = targets
+            yield rows, buffer
+
+    model = GDRegressor(missing="impute", n_jobs=1)
+    assert_allclose(clone(model).fit_stream(refilled).coef_, model.fit(X, y).coef_, atol=1e-9)
+
+
+def test_masked_cells_and_na_are_gaps(base):
+    (X, y), model = base, GDRegressor(missing="impute")
+    expected = clone(model).fit(np.where(X > 2, np.nan, X), np.where(y > 9, np.nan, y))
+    for rows in np.ma.masked_greater(X, 2), np.where(X > 2, pd.NA, X):
+        assert_allclose(model.fit(rows, np.ma.masked_greater(y, 9)).coef_, expected.coef_)
+
+
+def test_a_score_passes_over_a_chunk_without_weight(trips):
+    X, y, weights = trips
+    model, idle = (
+        GDRegressor(missing="drop").fit(*trips),
+        (X[:9], [np.nan] + [1] * 8, [1] + [0] * 8),
+    )
+    assert model.score([trips, idle]) == pytest.approx(model.score(X, y, weights))
+    with pytest.raises(ValueError, match="Chunk 1 of the stream: the columns changed"):
+        model.score([trips, (X.iloc[:, ::-1], y)])
+
+
+def test_files_whose_dictionaries_outgrow_their_indices(tmp_path):
+    for k in range(2):
+        ids = pd.Categorical([f"id{100 * k + j % 100}" for j in range(300)])
+        pd.DataFrame({"f": ids, "y": float(k)}).to_parquet(tmp_path / f"{k}.parquet")
+    assert len(GDRegressor().fit_stream(scan(tmp_path, "y")).coef_) == 200
+
+
+def test_values_that_cannot_be_levels_are_named():
+    for frame in pd.DataFrame, pl.DataFrame, pa.table:
+        with pytest.raises(ValueError, match="column 'f' cannot be a factor"):
+            GDRegressor(categorical_features=["f"]).fit(frame({"f": [[1], [2]]}), [1, 2])
+
+
 def test_an_identifier_warns(base):
     X = pd.DataFrame({"id": [f"row {k}" for k in range(1000)], "x": base[0][:, 0]})
     with pytest.warns(UserWarning, match="'id' looks like an identifier"):
@@ -239,6 +297,8 @@ def test_what_is_not_built_is_refused(trips, base, monkeypatch):
         GDRegressor(missing="impute", degree=2).partial_fit(*trips)
     with pytest.raises(ValueError, match="has changed"):
         GDRegressor(missing="impute").fit(*trips).set_params(missing="drop").partial_fit(*trips)
+    with pytest.raises(ValueError, match="has changed"):
+        GDRegressor().fit(*base).set_params(categorical_features=[0]).partial_fit(*base)
     monkeypatch.setattr(design, "MAX_LEVELS", 45)
     with pytest.raises(ValueError, match="46 levels, and the limit is 45"):
         GDRegressor(missing="impute").fit(*trips)

@@ -4,6 +4,7 @@ The user's iterator is only ever advanced on the calling thread, since database 
 like insist on that. It is the arithmetic that moves to another thread, so that the two overlap.
 """
 
+import copy
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,6 +20,7 @@ from fastgd.data.chunked.blocks import Blocks
 from fastgd.data.design.reader import ReaderChoice
 from fastgd.data.labels import as_text, require_same_target_order
 from fastgd.data.memory.features import no_rows
+from fastgd.data.memory.frames import labels_of
 from fastgd.data.memory.table import Table
 from fastgd.kernels.machine.blas import serial_blas
 from fastgd.kernels.machine.threads import count_threads
@@ -102,6 +104,7 @@ class Stream(Blocks):
                 shown.append((index, chunk))
                 if getattr(chunk[0], "shape", (1,))[:1] != (0,):
                     yield chunk[0]
+                    shown[-1] = copy.deepcopy(shown[-1])  # the next chunk may refill its buffers
 
         first_rows = with_rows()
         if (X := next(first_rows, _NOTHING)) is _NOTHING:
@@ -126,6 +129,7 @@ class Stream(Blocks):
         self.reading.n_dropped = 0
         for index, (X, y, weights) in parts:
             with blaming_chunk(index):
+                self._require_same_labels(X)
                 table = self.reader.table(X, y, weights, self.n_jobs)
                 self.reading.n_dropped += table.n_dropped
                 if table.n_rows == 0:
@@ -142,6 +146,13 @@ class Stream(Blocks):
                 f"again, but this fit needs the same rows in several passes. {ONE_SHOT}"
             )
         self.reading.n_rows = n_rows
+
+    def _require_same_labels(self, X: Any) -> None:
+        """A design must not be applied to other columns."""
+        if self.design is None or self._layout is None:
+            return
+        if (labels := as_text(labels_of(X, "X"))) not in (None, self._layout[0]):
+            raise ValueError(f"the columns changed. X had {self._layout[0]}, and now has {labels}.")
 
     def _require_same_columns(self, table: Table) -> None:
         layout = as_text(table.labels) or table.n_features, table.n_targets

@@ -31,6 +31,20 @@ def refuse_numbers_as_text(levels: Levels, column: Any) -> None:
         )
 
 
+def refuse_number_and_its_text(levels: Levels, column: Any) -> None:
+    """Raise if a value is there both as itself and as text, as when a reader guesses by chunks."""
+    values = levels.values.tolist() if levels.values.dtype == object else []
+    if len(set(map(type, values))) < 2:
+        return
+    others = {str(value) for value in values if not isinstance(value, str)}
+    for text in (value for value in values if isinstance(value, str)):
+        if {text, text.strip().lstrip("0"), text.removesuffix(".0")} & others:
+            raise ValueError(
+                f"X, column {column!r} holds {text!r} both as text and as a value of another type. "
+                "Give the column one type in every chunk, such as by dtype=str when reading it."
+            )
+
+
 def warn_of_identifier(levels: Levels, column: Any, least_rows: int) -> None:
     """Warn if most of at least so many rows have a level to themselves."""
     alone, n_rows = np.count_nonzero(levels.counts == 1), int(levels.counts.sum())

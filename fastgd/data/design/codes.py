@@ -1,5 +1,6 @@
 """A factor's column as integer codes and a dictionary, made by the library that holds it."""
 
+import itertools
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -37,6 +38,8 @@ def as_objects(values: list[Any]) -> Array:
 def _with_dictionary(parts: list[Array], dictionary: Any, is_ordered: bool = False) -> Codes:
     """``dictionary`` is a column of any library."""
     series = frames.as_narwhals(dictionary)
+    if series.dtype.is_nested() or (len(series) and isinstance(series[0], dict | list)):
+        raise TypeError(f"its values have the type {series.dtype}.")
     is_number = (series.dtype.is_integer() or series.dtype.is_float()) and not series.null_count()
 
     def entries(codes: Indices) -> Array:
@@ -76,15 +79,22 @@ def _from_numpy(values: Array) -> Codes:
     return Codes([inverse.astype(np.int32)], len(distinct), distinct.take)
 
 
+def _with_one_dictionary(chunks: list[Any]) -> list[Any]:
+    """Arrow's own ``unify_dictionaries`` fails on nulls, and when the indices' type is outgrown."""
+    pa = sys.modules["pyarrow"]
+    if all(chunk.dictionary.equals(chunks[0].dictionary) for chunk in chunks[1:]):
+        return chunks
+    entries = pa.concat_arrays([chunk.dictionary for chunk in chunks]).dictionary_encode("encode")
+    starts = itertools.accumulate((len(chunk.dictionary) for chunk in chunks), initial=0)
+    return [
+        entries[start:].take(chunk.indices) for start, chunk in zip(starts, chunks, strict=False)
+    ]
+
+
 def _from_arrow(column: Any) -> Codes:
     pa = sys.modules["pyarrow"]
     if pa.types.is_dictionary(column.type):
-        # Together, the chunks' dictionaries may outgrow their type of index.
-        chunks = column.chunks
-        if not all(chunk.dictionary.equals(chunks[0].dictionary) for chunk in chunks[1:]):
-            wide = pa.dictionary(pa.int32(), column.type.value_type)
-            chunks = column.cast(wide).unify_dictionaries().chunks
-        is_ordered = column.type.ordered
+        chunks, is_ordered = _with_one_dictionary(column.chunks), column.type.ordered
     elif pa.types.is_integer(column.type) and not column.null_count and len(column):
         parts = [chunk.to_numpy() for chunk in column.chunks if len(chunk)]
         return _integers_in_place(parts) or _from_arrow(column.dictionary_encode())
@@ -97,7 +107,7 @@ def _from_arrow(column: Any) -> Codes:
         (part.cast(pa.int32()).fill_null(-1) if part.null_count else part).to_numpy()
         for part in indices
     ]
-    return _with_dictionary(parts, chunks[-1].dictionary, is_ordered)
+    return _with_dictionary(parts, frames.takeable(chunks[-1].dictionary), is_ordered)
 
 
 def _from_pandas(column: Any) -> Codes:
@@ -113,6 +123,11 @@ def _from_pandas(column: Any) -> Codes:
     return _with_dictionary([codes.astype(np.int32)], pandas.Series(distinct, dtype=distinct.dtype))
 
 
+def _is_plain_integer(column: Any) -> bool:
+    """Whether NumPy holds a Polars column's integers exactly. With nulls they become floats."""
+    return column.dtype.is_integer() and frames.is_plain(column.dtype) and not column.null_count()
+
+
 def _from_polars(column: Any) -> Codes:
     polars = sys.modules["polars"]
     if (
@@ -124,7 +139,7 @@ def _from_polars(column: Any) -> Codes:
         dictionary, is_ordered = kind.categories, True
     elif isinstance(kind, polars.Categorical):
         dictionary, is_ordered = kind.categories.to_series(), False
-    elif kind.is_float() or kind == polars.Null or (kind.is_integer() and not column.null_count()):
+    elif kind.is_float() or kind in (polars.Null, polars.Object) or _is_plain_integer(column):
         return _from_numpy(column.to_numpy())
     else:
         distinct = column.unique().drop_nulls().sort()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
-from fastgd.data.cells import as_numbers, precision_of, refuse_masked
+from fastgd.data.cells import as_numbers, masked_as_nan, precision_of, refuse_masked
 from fastgd.data.design.codes import Codes, encode
 from fastgd.data.gpu.device import is_on_device
 from fastgd.data.labels import as_text
@@ -35,7 +35,7 @@ def _is_blank(column: nw.Series[Any]) -> bool:
     return column.head(1).null_count() == 1 and column.null_count() == len(column)
 
 
-def _named(categorical_features: Any, labels: list[Any] | None, n_features: int) -> Mask:
+def named_columns(categorical_features: Any, labels: list[Any] | None, n_features: int) -> Mask:
     """The columns that the user has named, by label, by position or with a mask."""
     named = np.zeros(n_features, bool)
     if isinstance(categorical_features, str):
@@ -48,14 +48,17 @@ def _named(categorical_features: Any, labels: list[Any] | None, n_features: int)
             )
         return np.array(given)
     positions = {label: j for j, label in enumerate(as_text(labels) or [])}
-    for item in given:
-        if isinstance(item, int | np.integer) and -n_features <= item < n_features:
-            named[item] = True
-        elif isinstance(item, str) and item in positions:
-            named[positions[item]] = True
-        else:
+    for item, text in zip(given, as_text(given), strict=True):
+        is_position = isinstance(item, int | np.integer) and -n_features <= item < n_features
+        if is_position and positions.get(text, item) != item:
+            raise ValueError(
+                f"categorical_features names {item}, which is one column's position and another's "
+                f"label. Write {text!r} for the label, or use a flag for each column."
+            )
+        if not (is_position or text in positions):
             columns = f"the columns {labels}" if labels else f"{n_features} columns without names"
             raise ValueError(f"categorical_features names {item!r}, but X has {columns}.")
+        named[item if is_position else positions[text]] = True
     return named
 
 
@@ -66,6 +69,7 @@ def _as_array(X: Any) -> Array:
             "Factors and gaps are not available for a sparse X, or on a GPU. Leave "
             "categorical_features and missing at their defaults, or pass a frame or a NumPy array."
         )
+    X = masked_as_nan(X)
     refuse_masked(X, "X")
     array = np.array(X, object) if isinstance(X, list | tuple) else np.asarray(X)
     check_shape(array.shape, "X")
@@ -83,7 +87,7 @@ class Kinds(NamedTuple):
         """From the first chunk of X, and from later ones for columns that are empty in it."""
         labels = frames.labels_of(X, "X")
         n_features = _as_array(X).shape[1] if labels is None else len(labels)
-        named = _named(categorical_features, labels, n_features)
+        named = named_columns(categorical_features, labels, n_features)
         is_factor, is_text = named.copy(), np.zeros(n_features, bool)
         unknown = [] if labels is None else np.flatnonzero(~named).tolist()
         cells = 0
@@ -130,11 +134,15 @@ def split(X: Any, is_factor: Mask, n_jobs: int | None) -> RawColumns:
     if labels is None and is_block and X.dtype.kind in "fiu":  # rows are quicker to read whole
         numbers = as_matrix(X[:, places[0] : places[-1] + 1], n_jobs)
     precisions = [max((precision_of(part.dtype) for part in column), default=0) for column in parts]
-    factors = [columns[j] for j in np.flatnonzero(is_factor)]
+    factors = np.flatnonzero(is_factor).tolist()
     codes: list[Any] = [None] * len(factors)
 
     def encode_one(f: int) -> None:
-        codes[f] = encode(factors[f])
+        try:
+            codes[f] = encode(columns[factors[f]])
+        except (TypeError, NotImplementedError) as error:
+            label = labels[factors[f]] if labels else factors[f]
+            raise ValueError(f"X, column {label!r} cannot be a factor: {error}") from error
 
     in_parallel(encode_one, len(factors), n_jobs if len(X) >= _THREADED_ROWS else 1)
     return RawColumns(numbers._replace(labels=names), np.array(precisions, float), codes, labels)

@@ -144,5 +144,6 @@ class Design:
         for column, levels in zip(columns, self.factors, strict=True):
             if levels.is_inferred:
                 ambiguity.refuse_numbers_as_text(levels, column)
+            ambiguity.refuse_number_and_its_text(levels, column)
         for column, levels in zip(columns, self.factors, strict=True):
             ambiguity.warn_of_identifier(levels, column, least_rows)

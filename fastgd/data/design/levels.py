@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import enum
 import graphlib
 import itertools
 import numbers
@@ -32,7 +33,13 @@ def _is_empty(values: Array) -> Mask:
 
 def _sort_key(value: Any) -> tuple[str, Any]:
     """Numbers first, and then the values of each other type."""
-    return "" if isinstance(value, numbers.Real) else type(value).__name__, value
+    kind = "" if isinstance(value, numbers.Real) else type(value).__name__
+    return kind, str(value) if isinstance(value, enum.Enum) else value
+
+
+def _as_written(value: Any) -> Any:
+    """An integer that a gap in its column has made a float, as an integer again."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _unique(values: Array) -> tuple[Array, Indices]:
@@ -45,9 +52,7 @@ def _unique(values: Array) -> tuple[Array, Indices]:
     else:
         keys = values.tolist()
         if set(map(type, keys)) != {str}:
-            values = as_objects(
-                [int(v) if isinstance(v, float) and v % 1 == 0 else v for v in keys]
-            )
+            values = as_objects(list(map(_as_written, keys)))
             keys = list(map(_sort_key, keys))
         order = np.array(sorted(range(len(keys)), key=keys.__getitem__), np.int64)
     values, is_first, inverse = values[order], np.full(len(order), True), np.empty_like(order)
@@ -175,9 +180,8 @@ class Levels:
         return as_objects([*self.values.tolist(), None]) if self.has_missing else self.values.copy()
 
     def names(self) -> list[str]:
-        """Every level as text. Text that would read as another level is quoted."""
-        values = self.values.tolist()
-        taken = {str(v) for v in values if not isinstance(v, str)}
-        taken.update([MISSING] * self.has_missing)
-        names = [repr(v) if isinstance(v, str) and v in taken else str(v) for v in values]
-        return names + [MISSING] * self.has_missing
+        """Every level as text. Beside empty cells, the text "missing" is quoted."""
+        names = [str(_as_written(value)) for value in self.values.tolist()]
+        if not self.has_missing:
+            return names
+        return [repr(name) if name == MISSING else name for name in names] + [MISSING]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd.data.cells import all_finite
+from fastgd.data.cells import all_finite, masked_as_nan
 from fastgd.data.design.columns import RawColumns
 from fastgd.data.design.design import Design, merge_observed
 from fastgd.data.design.levels import Levels
@@ -45,18 +45,18 @@ class RawRows:
     ) -> None:
         self._columns, self._n_jobs, self._rows = columns, n_jobs, rows
         self._weights = as_weights(None, 0) if weights is None else weights
-        self._extent = rows.size or columns.numbers.n_rows, n_jobs
+        self._n_rows = rows.size or columns.numbers.n_rows
         layout = columns.numbers.layout
         self._staged = Staged(layout, None, None, layout.width)
 
     def _over_numbers(self, kernel: Any, *arguments: Any, **options: Any) -> Floats:
         X = self._staged
-        rows = Pass(X, Tiling(tile_rows(X)), self._rows, *self._extent)
+        rows = Pass(X, Tiling(tile_rows(X)), self._rows, self._n_rows, self._n_jobs)
         return rows.total(kernel, (X, *arguments), (3, X.width), 4 * X.width, **options)
 
     def has_gap(self) -> Mask:
         """Whether each row has a NaN among its numbers."""
-        found = np.zeros(self._extent[0], bool)
+        found = np.zeros(self._n_rows, bool)
         self._over_numbers(mark_gaps, np.zeros(self._staged.width), found)
         return found
 
@@ -77,10 +77,10 @@ class RawRows:
             return []
         weights, slots = self._weights, self._by_slot.slots
         X = Coded(self._staged, self._by_slot, self._staged.width + int(slots[-1]))
-        counts = sums = level_sums.tally(X, weights, self._rows, self._extent)
+        counts = sums = level_sums.tally(X, weights, self._rows, self._n_rows, self._n_jobs)
         if weights.size:
             counted = as_weights(None if weights.all() else weights > 0, len(weights))
-            counts = level_sums.tally(X, counted, self._rows, self._extent)
+            counts = level_sums.tally(X, counted, self._rows, self._n_rows, self._n_jobs)
         met, by_factor = [], np.hsplit(np.array([counts, sums]), slots[1:-1])
         for factor, totals in zip(self._columns.codes, by_factor, strict=True):
             used = np.flatnonzero(totals[0, :-1])
@@ -113,7 +113,7 @@ class RawRows:
             found = levels.find(met.values)
             is_unknown = (found == NO_TERM) & (met.totals[0] > 0)
             if handle_unknown != "ignore" and is_unknown.any():
-                _report_unknown(met, is_unknown, label, handle_unknown)
+                _report_unknown(met, is_unknown, levels, label, handle_unknown)
             own[met.slots], own[-1] = found[:-1], found[-1]
         if design.drop_first:
             lookup[lookup == 0] = NO_TERM
@@ -133,11 +133,13 @@ class RawRows:
         return columns.numbers._replace(arrays=columns.numbers.arrays + codes, encoded=encoded)
 
 
-def _report_unknown(met: _Met, is_unknown: Mask, label: Any, handle_unknown: str) -> None:
+def _report_unknown(
+    met: _Met, is_unknown: Mask, known: Levels, label: Any, handle_unknown: str
+) -> None:
     examples = [*met.values[is_unknown[:-1]][:_LISTED].tolist(), *[None] * int(is_unknown[-1])]
     message = (
         f"X, column {label!r} has {int(met.totals[0, is_unknown].sum()):,} row(s) with unknown "
-        f"levels, which the fit never met, such as {examples}."
+        f"levels, such as {examples}. The fit met levels such as {known.values[:2].tolist()}."
     )
     if handle_unknown == "error":
         raise ValueError(f'{message} With handle_unknown="ignore" they contribute zero.')
@@ -150,6 +152,7 @@ class RawTable:
     def __init__(
         self, columns: RawColumns, y: Any, weights: Any, missing: str, n_jobs: int | None
     ) -> None:
+        y = y if missing == "raise" else masked_as_nan(y)
         self._numbers = table = Table.with_targets(columns.numbers, y, weights, n_jobs)
         self.n_kept = self._n_given = table.n_rows
         if missing != "raise" and table.n_rows:

@@ -141,13 +141,11 @@ class CodedTable(EncodedTable):
         """The moments of the terms and targets: in blocks, or only their diagonal."""
         d, factors = self.numbers.width, self._coded.factors
         if diagonal or d > MAX_MOMENT_WIDTH or d * self.width > _MAX_LEVEL_SUMS:
-            weights = level_sums.tally(self._coded, self.weights, self.rows, self._extent)
+            weights = level_sums.tally(
+                self._coded, self.weights, self.rows, self.n_rows, self.features.n_jobs
+            )
             return with_levels(self.numbers.moments(diagonal=True), weights, factors.firsts)
         return level_sums.coded_moments(self, self.numbers.moments(), not self.design.drop_first)
-
-    @property
-    def _extent(self) -> tuple[int, int | None]:
-        return self.n_rows, self.features.n_jobs
 
     @lazy
     def _shift(self) -> Floats | None:

@@ -61,7 +61,8 @@ class Features:
     """
 
     def __init__(self, matrix: Matrix, basis: Basis | None, n_jobs: int | None) -> None:
-        gaps, factors = matrix.encoded[1:3] if matrix.encoded else (None, None)
+        encoded = matrix.encoded
+        gaps, factors = (encoded.gaps, encoded.factors) if encoded else (None, None)
         n_gaps, n_levels = gaps.n_terms if gaps else 0, int(factors.firsts[-1]) if factors else 0
         if basis is not None and basis.n_extra != n_gaps + n_levels:
             basis = replace(basis, n_extra=n_gaps + n_levels)

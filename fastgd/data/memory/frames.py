@@ -62,7 +62,7 @@ def holds_only_numbers(X: Any) -> bool:
     if _is(X, "pandas", "DataFrame"):
         return all(kind.kind in "fiub" for kind in set(X.dtypes.tolist()))
     if _is(X, "polars", "DataFrame"):
-        return all(map(_is_plain, set(X.dtypes)))
+        return all(map(is_plain, set(X.dtypes)))
     if _is(X, "pyarrow", "Table") or _is(X, "pyarrow", "RecordBatch"):
         types = sys.modules["pyarrow"].types
         return all(types.is_floating(kind) or types.is_integer(kind) for kind in X.schema.types)
@@ -83,6 +83,16 @@ def as_narwhals(column: Any) -> nw.Series[Any]:
     return nw.from_native(column, series_only=True)
 
 
+def takeable(values: Any) -> Any:
+    """An Arrow array or table without what ``take`` refuses: views, and nulls in dictionaries."""
+    pa = sys.modules["pyarrow"]
+    if isinstance(values, pa.Table | pa.RecordBatch):
+        return pa.table(list(map(takeable, values.columns)), values.column_names)
+    if pa.types.is_dictionary(values.type) and any(c.dictionary.null_count for c in values.chunks):
+        return values.cast(values.type.value_type)
+    return values.cast(pa.large_string()) if pa.types.is_string_view(values.type) else values
+
+
 def precisions_of(X: Any) -> Floats:
     """The relative spacing of the values in each column of a table, once they are read."""
     kinds = X.schema.types if type(X).__module__.startswith("pyarrow") else X.dtypes
@@ -96,7 +106,7 @@ def as_block(X: Any) -> Array | None:
     if d == 0:
         return np.empty((m, 0))
     if _is(X, "polars", "DataFrame"):
-        plain = short and all(map(_is_plain, set(X.dtypes)))
+        plain = short and all(map(is_plain, set(X.dtypes)))
         return X.to_numpy() if plain else None
     if not _is(X, "pandas", "DataFrame"):
         return None
@@ -179,7 +189,7 @@ def _pandas_parts(column: Any) -> list[Array] | None:
 
 def _polars_parts(column: Any) -> list[Array] | None:
     kind = column.dtype
-    if not _is_plain(kind):
+    if not is_plain(kind):
         if kind.is_numeric() or kind.to_python() is type(None):
             column = column.cast(float)
         elif kind.to_python() not in (bool, object):
@@ -189,7 +199,7 @@ def _polars_parts(column: Any) -> list[Array] | None:
 
 
 @functools.lru_cache
-def _is_plain(kind: Any) -> bool:
+def is_plain(kind: Any) -> bool:
     """Whether a Polars type is a number that NumPy has too."""
     return (kind.is_float() or kind.is_integer()) and "128" not in str(kind)
 

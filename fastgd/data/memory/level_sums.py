@@ -25,10 +25,10 @@ def _without_spares(values: Floats, firsts: Indices) -> Floats:
     return np.delete(values, firsts[:-1] + np.arange(len(firsts) - 1), axis=0)
 
 
-def tally(X: Coded, weights: Floats, order: Indices, extent: tuple[int, int | None]) -> Floats:
-    """The weight of each level. ``extent`` is the number of rows, and ``n_jobs``."""
+def tally(X: Coded, weights: Floats, order: Indices, n_rows: int, n_jobs: int | None) -> Floats:
+    """The weight of each level."""
     factors, n_factors = X.factors, X.factors.codes.width
-    rows = Pass(X, Tiling(tile_rows(X)), order, *extent)
+    rows = Pass(X, Tiling(tile_rows(X)), order, n_rows, n_jobs)
     shape = (int(factors.firsts[-1]) + n_factors,)
     totals = rows.total(kernels.tally, (factors, weights), shape, _CODE_WORK * n_factors)
     return _without_spares(totals, factors.firsts)

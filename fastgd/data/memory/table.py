@@ -253,9 +253,9 @@ class Table(Selection):
 
     def target_moments(self) -> Moments:
         """Diagonal moments that cover the targets, without reading X."""
-        stand_in = as_matrix(self.y[:, :1], 1)
-        features = Features(stand_in, None, self.features.n_jobs)
-        targets = Table(features, self.y, self.weights, self.flat, self.rows)
+        y = self.y if self.weight else np.zeros_like(self.y)  # rows that are left out may be NaN
+        features = Features(as_matrix(y[:, :1], 1), None, self.features.n_jobs)
+        targets = Table(features, y, self.weights, self.flat, self.rows)
         try:
             return targets.moments(diagonal=True)
         except ValueError:

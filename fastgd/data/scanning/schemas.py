@@ -33,6 +33,9 @@ def common_type(first: Any, second: Any) -> Any:
     numeric = types.is_integer, types.is_floating, types.is_decimal, types.is_boolean
     if all(any(test(kind) for test in numeric) for kind in pair):
         return pa.float64()
+    texts = types.is_string, types.is_large_string, types.is_string_view
+    if all(any(test(kind) for test in texts) for kind in pair):
+        return pa.large_string()
     try:
         schemas = [pa.schema({"column": kind}) for kind in pair]
         return pa.unify_schemas(schemas, promote_options="permissive").types[0]
@@ -60,5 +63,7 @@ def unified(columns: list[str], schemas: dict[str, Any]) -> Any:
                 )
             if common != widest:
                 widest, widest_path = common, path
+        if pa.types.is_dictionary(widest):  # the files' dictionaries together may need more indices
+            widest = pa.dictionary(pa.int32(), widest.value_type, widest.ordered)
         fields[name] = widest
     return pa.schema(fields)
