@@ -167,6 +167,13 @@ def test_stochastic_fits_discover_levels_as_they_go(trips, route, shape):
     assert model.score(X, y, weights) > best.score(X, y, weights) - 0.03
 
 
+def test_a_stochastic_fit_whose_reference_arrives_late(rng):
+    X = pd.DataFrame({"f": np.repeat(["b", "a"], 1000), "x": rng.standard_normal(2000)})
+    y = X["x"] + 4 * (X["f"] == "b") + 0.3 * rng.standard_normal(2000)
+    model = by_partial_fit(SGDRegressor(drop_first=True, random_state=0), chunks(100, X, y))
+    assert model.score(X, y) > 0.95
+
+
 @pytest.mark.parametrize("estimator", [GDRegressor, SGDRegressor])
 def test_several_targets(trips, estimator):
     X, y, _ = trips

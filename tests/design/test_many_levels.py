@@ -8,12 +8,14 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.sparse.linalg import splu
+from sklearn.linear_model import QuantileRegressor
+from sklearn.metrics import mean_pinball_loss
 from sklearn.preprocessing import OneHotEncoder
 
 from fastgd import GDRegressor, SGDRegressor
 from fastgd.data import coded_moments
 from fastgd.solvers.optimum import recoding
-from fastgd.solvers.optimum.preconditioners import linked
+from fastgd.solvers.optimum.preconditioners import level_blocks, linked
 from tests.design.explicit import chunks
 from tests.oracles import objective
 
@@ -149,6 +151,30 @@ def test_one_hot_csr_is_solved_on_its_factors(rng, link, drop, options):
     assert_allclose(
         model.predict(rows), expected.predict(X.assign(x=X["x"].clip(lower=0))), atol=2e-4
     )
+
+
+def test_one_hot_csr_with_one_level_of_a_factor_in_use(rng):
+    X, y = panel(rng, "chain")
+    store = sparse.csr_array((np.ones(M), (np.arange(M), np.full(M, 7))), (M, 2100))
+    rows = sparse.hstack([one_hot(X), store], format="csr")
+    assert_allclose(GDRegressor().fit(rows, y).predict(rows), least_squares(X, y), atol=2e-4)
+
+
+@pytest.mark.parametrize("link", ["chain", "crossed"])
+def test_a_quantile_with_weights_over_six_decades_is_highs(rng, link, monkeypatch):
+    monkeypatch.setattr(level_blocks, "_MAX_DENSE_LEVELS", 0)
+    worker = rng.integers(0, 300, 900)
+    firm = worker + rng.integers(0, 3, 900) if link == "chain" else rng.integers(0, 300, 900)
+    X = pd.DataFrame({"worker": worker, "firm": firm}).astype("category").assign(x=rng.random(900))
+    y, weights = rng.standard_normal(900), 10 ** rng.uniform(-3, 3, 900)
+    model = GDRegressor("quantile", quantile=0.9).fit(X, y, weights)
+    exact = QuantileRegressor(quantile=0.9, alpha=0).fit(one_hot(X), y, weights)
+    reached, lowest = (
+        mean_pinball_loss(y, fitted, sample_weight=weights, alpha=0.9)
+        for fitted in (model.predict(X), exact.predict(one_hot(X)))
+    )
+    assert reached == pytest.approx(lowest, rel=2e-5)
+    assert np.isnan(model.optimality_gap_)
 
 
 def test_a_stream_with_too_many_pairs_takes_more_passes(rng, monkeypatch):

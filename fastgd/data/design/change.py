@@ -37,6 +37,11 @@ class Change:
         self._places = np.concatenate(
             [np.where(g == NO_TERM, g, g + start) for g, start in zip(groups, starts, strict=True)]
         )
+        # Each old reference that now has a term, and the old terms of its factor.
+        references = [
+            (self._places[span.start], span) for span in old.spans(basis) if old.drop_first
+        ]
+        self.restored = [(int(term), span) for term, span in references if term != NO_TERM]
         self._refilled = old.gappy if basis is None else old.gappy[:0]
         self._marks = first_gap + np.arange(len(self._refilled))
         self._deltas = (new.fills - old.fills)[self._refilled]
@@ -53,10 +58,12 @@ class Change:
         placed[..., self._places] = values  # those without a term land in the spare last place
         return placed[..., :-1]
 
-    def of_terms(self, terms: Floats) -> Floats:
-        """The new terms of a row that has these old ones, or of their mean."""
+    def of_terms(self, terms: Floats, ones: Floats | float = 0.0) -> Floats:
+        """The new terms of a combination of rows, given its old terms and its sum of factors."""
         new = self.placed(terms)
         new[..., self._refilled] += self._deltas * terms[..., self._marks]
+        for term, span in self.restored:
+            new[..., term] = ones - terms[..., span].sum(axis=-1)
         return new
 
     def of_coefficients(self, coefficients: Floats) -> Floats:

@@ -88,7 +88,8 @@ def takeable(values: Any) -> Any:
     pa = sys.modules["pyarrow"]
     if isinstance(values, pa.Table | pa.RecordBatch):
         return pa.table(list(map(takeable, values.columns)), values.column_names)
-    if pa.types.is_dictionary(values.type) and any(c.dictionary.null_count for c in values.chunks):
+    is_dictionary = pa.types.is_dictionary(values.type)
+    if is_dictionary and any(part.dictionary.null_count for part in getattr(values, "chunks", [])):
         return values.cast(values.type.value_type)
     return values.cast(pa.large_string()) if pa.types.is_string_view(values.type) else values
 

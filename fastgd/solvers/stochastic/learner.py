@@ -127,7 +127,7 @@ class Learner:
         self.states[:, WEIGHTS, : d + 1] = model.moved(self.basis, self.running[CENTER, :d]).thetas
 
     def grow(self, old: Design, new: Design, kind: Basis | None) -> None:
-        """Go on in another design, as if its new terms had been zero in the rows so far."""
+        """Go on in another design, as if the rows so far had been read in it."""
         change, d = Change(old, new, self.basis or kind), self.width
         self.basis = self.basis and change.basis
         if change.is_identity:
@@ -138,13 +138,17 @@ class Learner:
         states[:, : TOTAL + 1, width] = self.states[:, : TOTAL + 1, d]
         states[:, SHRUNK, :width] = change.placed(self.states[:, SHRUNK, :d])
         states[:, CLOCK, : OWED + 1] = self.states[:, CLOCK, : OWED + 1]
-        for row in ORIGIN, OFFSET, CENTER:
-            running[row, :width] = change.of_terms(self.running[row, :d])
+        for row, ones in (ORIGIN, 1.0), (OFFSET, 0.0), (CENTER, 0.0):
+            running[row, :width] = change.of_terms(self.running[row, :d], ones)
         for row, blank in (VARIANCE, 0.0), (KURTOSIS, 0.0), (GAIN, 1.0):
             running[row, :width] = change.placed(self.running[row, :d], blank)
+        for term, _ in change.restored:
+            share = running[ORIGIN, term] + running[OFFSET, term]
+            running[VARIANCE, term] = max(0.0, share * (1.0 - share))
         running[COUNTS, [WEIGHT, ROWS]] = self.running[COUNTS, [WEIGHT, ROWS]]
         if self.sketch is not None:
-            self.sketch = np.hstack([change.of_terms(self.sketch[:, :d]), self.sketch[:, d:]])
+            terms = change.of_terms(self.sketch[:, :d], self.sketch[:, -1])
+            self.sketch = np.hstack([terms, self.sketch[:, d:]])
         self.width, self.states, self.running = width, states, running
 
     def slow_down(self, factor: float) -> None:

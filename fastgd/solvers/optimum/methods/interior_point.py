@@ -114,6 +114,8 @@ class InteriorPoint:
                 if not _EXHAUSTED * allowed < iterate.complementarity < ceiling:
                     break
                 iterate = self._step(iterate, system)
+                if system.inverse.is_assumed and system.inverse.error == math.inf:
+                    break  # its iterations have run out, and the next system is harder still
         return has_outliers
 
     def _start(self, theta: Floats, far: float) -> tuple[_Iterate, bool]:
@@ -201,7 +203,11 @@ class InteriorPoint:
         size = math.sqrt((pieces.by_row(duals) ** 2 / pieces.shares).sum())
         error = target.coordinates.summation_error * size
         size += math.sqrt(2 * target.penalty.value(iterate.theta[:-1]))
-        left = system.inverse.newton_decrement(pieces.gradient(dual_theta, duals), error, size)
+        infeasibility = pieces.gradient(dual_theta, duals)
+        left = system.inverse.newton_decrement(infeasibility, error, size)
+        # A regularised inverse misses flat directions, where theta may be off by its own size.
+        is_proved = not system.inverse.is_assumed
+        hidden = 0.0 if is_proved else float(np.abs(infeasibility).dot(np.abs(iterate.theta)))
 
         candidates = [iterate.theta]
         if pieces.terms.size:
@@ -213,8 +219,8 @@ class InteriorPoint:
             rounding = target.coordinates.residual_error(theta)
             gap = pieces.fenchel_gap(arguments, duals, slacks, rounding)
             gap += 0.5 * target.penalty.l2 * apart.dot(apart)
-            bound = stopping.widened(gap, left**2)
-            estimate = Estimate(theta, pieces.objective(theta, arguments), Gap(bound))
+            bound = stopping.widened(gap, left**2) + hidden
+            estimate = Estimate(theta, pieces.objective(theta, arguments), Gap(bound, is_proved))
             is_finished = bound <= target.allowed_gap(theta, estimate.value)
             if is_finished or (bound < target.estimate.gap.size and not target.has_converged):
                 target.estimate = estimate

@@ -16,6 +16,7 @@ from fastgd.solvers.optimum.preconditioners.hessian import Hessian
 from fastgd.solvers.optimum.target import Target
 
 SIGNS = np.array([[1.0], [-1.0]])  # how the slacks, u - low and high - u, move with u
+_REGULARIZATION = 1e-14  # late weights span so many decades that any more would hide directions
 
 
 class Pieces:
@@ -76,7 +77,9 @@ class Pieces:
         row_weights = self.by_row(weights)
         total = float(row_weights.sum())  # taken out, so that sums of squares cannot overflow
         rows = self.table.with_weights(row_weights / total)
-        return Hessian(rows, self.target.coordinates, 1 / total, ridge)
+        return Hessian(
+            rows, self.target.coordinates, 1 / total, ridge, regularization=_REGULARIZATION
+        )
 
     def objective(self, theta: Floats, arguments: Floats) -> float:
         """The objective at theta, whose arguments these are."""

@@ -19,7 +19,7 @@ from fastgd.solvers.optimum.preconditioners.diagonal import reciprocals
 from fastgd.solvers.optimum.preconditioners.factor import LEAST_PIVOT, Factor
 from fastgd.solvers.optimum.preconditioners.hessian import Hessian
 from fastgd.solvers.optimum.preconditioners.level_blocks import LevelBlocks
-from fastgd.solvers.optimum.preconditioners.linked import REGULARIZATION, Linked
+from fastgd.solvers.optimum.preconditioners.linked import Linked
 
 # The relative error of an iterated solve, in the norm of H: for a step, and for a bound.
 _STEP_ERROR, _BOUND_ERROR = 1e-5, 0.1
@@ -66,7 +66,7 @@ class Elimination(Factorization):
         """The regularisation bounds it without iterating."""
         if self._linked is None:
             return super()._estimate_amplification()
-        return math.sqrt(self.moments.width / (REGULARIZATION * self.curvature))
+        return math.sqrt(self.moments.width / (self.hessian.regularization * self.curvature))
 
     @property
     def collinear(self) -> Indices:

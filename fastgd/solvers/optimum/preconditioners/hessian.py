@@ -53,6 +53,9 @@ class Hessian:
     can_read: bool = True  # False if only the moments of the rows are left
     share: float = 1.0  # if the source is a sample, the Hessian of all rows is at least share * H
     precision: float = EPS  # of the products in its moments
+    # The share of its diagonal that linked.py adds. It is well above the rounding there, and below
+    # the curvature of a chain of 10^5 levels. A longer chain takes a few more steps of descent.
+    regularization: float = 1e-10
 
     def weighted(self, weighting: Weighting) -> Self:
         """The Hessian of another loss than the squared error."""

@@ -24,7 +24,7 @@ class LevelBlocks:
 
     def __init__(self, hessian: Hessian, moments: CodedMoments) -> None:
         self._hessian, self._moments = hessian, moments
-        self.divisor = hessian.divisor
+        self.divisor, self.regularization = hessian.divisor, hessian.regularization
         table = hessian.source and hessian.source.in_memory
         self.n_jobs = table.features.n_jobs if table else 1
         levels, d = moments.levels, moments.numbers.width

@@ -23,13 +23,12 @@ from fastgd.solvers.optimum.preconditioners.diagonal import reciprocals
 from fastgd.solvers.optimum.preconditioners.factor import Factor
 from fastgd.solvers.optimum.preconditioners.level_blocks import LevelBlocks
 
-# Times D. It lies well above the rounding of S, and below the curvature of a chain of 10^5 levels.
-# A longer chain takes a few more steps of the outer descent.
-REGULARIZATION = 1e-10
 _PRODUCT_COST = 16  # of forming S, for each product of two entries, in entries that are iterated on
 _MAX_PRODUCTS = 2**26  # in forming S, which then takes at most 800 MB
 _MAX_BAND, _MAX_BAND_WORK = 2**26, 2**36  # entries, 540 MB; and operations, a few seconds
 _MAX_ITERATIONS = 20_000
+_ITERATIONS_PER_UNKNOWN = 20  # one would do, but for rounding
+_HOPELESS_ITERATIONS = 100
 _PART_ENTRIES = 2**18  # fewer are not worth waking a thread for
 
 
@@ -49,7 +48,9 @@ def _banded_inverse(matrix: Any) -> Callable[[Floats], Floats] | None:
         return None
     band = np.zeros((width, len(order)), order="F")
     band[depths, np.minimum(rows, columns)] = lower.data
-    factor = linalg.cholesky_banded(band, overwrite_ab=True, lower=True, check_finite=False)
+    factor, has_failed = linalg.lapack.dpbtrf(band, lower=1, overwrite_ab=1)
+    if has_failed:  # rounding has outweighed the regularisation
+        return None
     return lambda b: linalg.cho_solve_banded((factor, True), b[order], check_finite=False)[ranks]
 
 
@@ -83,7 +84,7 @@ class Linked:
         ).tolist()
         self._spans = list(itertools.starmap(slice, itertools.pairwise(edges)))
         self._rest = slice(edges[-1], None)
-        self._diagonal = blocks.diagonal[self._places] * (1 + REGULARIZATION)
+        self._diagonal = blocks.diagonal[self._places] * (1 + blocks.regularization)
         self._scale = np.append(np.sqrt(reciprocals(self._diagonal)), factor.scale[self._kept])
         self._arrays = self._table.indptr, self._table.indices, self._table.data
         eliminated = np.zeros(len(self._diagonal))
@@ -91,7 +92,7 @@ class Linked:
         self._jacobi = reciprocals(self._diagonal - eliminated / blocks.divisor)
         self._bands: list[tuple[slice, Callable[[Floats], Floats]]] = []
         # Bands are tried once iterating has cost as much as forming S would.
-        self._patience = 1 + math.ceil(
+        self._patience: int | None = 1 + math.ceil(
             _PRODUCT_COST * _products(self._table) / max(1, self._table.nnz)
         )
 
@@ -100,11 +101,12 @@ class Linked:
         for span in self._spans:
             table = self._table if len(self._spans) == 1 else self._table[:, span]
             if _products(table) <= _MAX_PRODUCTS:
-                diagonal = sparse.diags_array(self._diagonal[span] + (self._diagonal[span] == 0))
+                is_fitted = self._diagonal[span] > 0
+                table = table if is_fitted.all() else table @ sparse.diags_array(1.0 * is_fitted)
+                diagonal = sparse.diags_array(self._diagonal[span] + ~is_fitted)
                 weighted = sparse.diags_array(self._gains) @ table / self._blocks.divisor
                 if inverse := _banded_inverse(sparse.csr_array(diagonal - table.T @ weighted)):
                     self._bands.append((span, inverse))
-        self._patience = _MAX_ITERATIONS
 
     def _through_major(self, levels: Floats, pushed: Floats) -> tuple[Floats, Floats]:
         """Both t = D^-1 (pushed + C levels) and C' t, for the major factor's D and block C."""
@@ -153,13 +155,15 @@ class Linked:
         shape, x = (len(b), len(b)), np.zeros(len(b))
         system = LinearOperator(shape, self._times, dtype=float)
         inverse = LinearOperator(shape, self._precondition, dtype=float)
-        options = {"rtol": error * math.sqrt(REGULARIZATION), "M": inverse}
-        while True:
-            x, is_short = cg(system, b / size, x, maxiter=self._patience, **options)
-            if not is_short or self._patience == _MAX_ITERATIONS:
-                break
+        options = {"rtol": error * math.sqrt(self._blocks.regularization), "M": inverse}
+        most = min(_MAX_ITERATIONS, _ITERATIONS_PER_UNKNOWN * len(b))
+        x, is_short = cg(system, b / size, x, maxiter=self._patience or most, **options)
+        if is_short and self._patience and not self.has_failed:
             self._factor_bands()
-        self.has_failed |= bool(is_short)
+            self._patience = None
+            x, is_short = cg(system, b / size, x, maxiter=most, **options)
+        if is_short:  # nothing can be proved any more, so later solves need not try so long
+            self.has_failed, self._patience = True, _HOPELESS_ITERATIONS
         x *= size * self._scale
         step[self._places] = x[: self._rest.start]
         step[self._blocks.dense[self._kept]] = x[self._rest]
