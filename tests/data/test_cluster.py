@@ -145,6 +145,9 @@ def test_joins_whose_order_depends_on_the_partitions(plane, tmp_path, options):
         GDRegressor().fit(X, y.values)
 
 
+@pytest.mark.skipif(
+    dask.__version__ == "2025.1.0", reason="it cuts the two apart, which is refused"
+)
 def test_an_index_pairs_rows_only_if_it_is_unique(scheduler, plane):
     frame = dd.from_pandas(plane.assign(key=np.arange(20_000) % 50), 4)
     unique, repeated = frame.set_index("w"), frame.set_index("key")

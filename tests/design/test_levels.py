@@ -262,7 +262,10 @@ def test_bad_input_leaves_a_model_as_it_was(trips, model):
         for call in model.fit, model.partial_fit, model.score:
             with pytest.raises(ValueError, match=message):
                 call(rows, y[: len(rows)])
-    for rows, message in (X.iloc[:, ::-1], "same order"), (X.assign(km="far"), "'km' has the type"):
+    for rows, message in (
+        (X.iloc[:, ::-1], "same order"),
+        (X.assign(km="far"), "'km'.* (has the type|holds 'far')"),
+    ):
         for call in model.predict, lambda rows: model.partial_fit(rows, y):
             with pytest.raises(ValueError, match=message):
                 call(rows)
@@ -336,7 +339,8 @@ def test_validation_rows_and_a_start_by_terms(trips):
 
 
 def test_scikit_learn_accepts_the_new_parameters(trips):
-    check_estimator(GDRegressor(missing="impute"), on_skip=None)
+    excuse = {"check_sample_weight_equivalence_on_sparse_data": "1.6 runs it despite the tags"}
+    check_estimator(GDRegressor(missing="impute"), on_skip=None, expected_failed_checks=excuse)
     assert cross_val_score(GDRegressor(missing="impute"), *trips[:2]).min() > 0.8
 
 
@@ -345,6 +349,7 @@ def test_only_text_takes_memory_for_each_row(trips, name, most):
     X = CONTAINERS[name](
         pd.concat([trips[0]] * 2000, ignore_index=True).fillna({"city": "x", "wait": 0})
     )
+    X = X.astype({"city": "string[pyarrow]"}) if isinstance(X, pd.DataFrame) else X
     y = np.tile(trips[1], 2000)
     GDRegressor().fit(X, y)
     before = pa.default_memory_pool().total_bytes_allocated()

@@ -136,17 +136,20 @@ def _from_polars(column: Any) -> Codes:
         column = column.cast(polars.Categorical(polars.Categories.random()))
     kind = column.dtype
     if isinstance(kind, polars.Enum):
-        dictionary, is_ordered = kind.categories, True
-    elif isinstance(kind, polars.Categorical):
-        dictionary, is_ordered = kind.categories.to_series(), False
-    elif kind.is_float() or kind in (polars.Null, polars.Object) or _is_plain_integer(column):
+        codes = column.to_physical().fill_null(len(kind.categories))
+        return _with_dictionary(frames.chunks_of(codes, "X"), kind.categories, is_ordered=True)
+    if kind.is_float() or kind in (polars.Null, polars.Object) or _is_plain_integer(column):
         return _from_numpy(column.to_numpy())
-    else:
-        distinct = column.unique().drop_nulls().sort()
+    distinct = column.unique().drop_nulls()
+    if not isinstance(kind, polars.Categorical):
         ranks = (column.rank("dense") - 1).fill_null(len(distinct))
-        return _with_dictionary([ranks.to_numpy()], distinct)
+        return _with_dictionary([ranks.to_numpy()], distinct.sort())
+    # The dictionary may be shared with any number of other columns, so only its used part is read.
+    used = distinct.to_physical().to_numpy()
+    dictionary = np.full(int(used.max(initial=0)) + 1, None)
+    dictionary[used] = distinct.to_list()
     codes = column.to_physical().fill_null(len(dictionary))
-    return _with_dictionary(frames.chunks_of(codes, "X"), dictionary, is_ordered)
+    return Codes(frames.chunks_of(codes, "X"), len(dictionary), dictionary.take)
 
 
 def encode(column: Any) -> Codes:

@@ -102,4 +102,6 @@ class Preconditioner(ABC):
                 return math.inf
         norm = math.sqrt(abs(gradient.dot(self.solve_below(gradient))))
         least_share = (1 - self.error) * self.hessian.share
+        if least_share < 0:  # an iterative solve has just failed
+            return math.inf
         return (norm + error * self.amplification) / math.sqrt(least_share)
