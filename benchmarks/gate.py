@@ -87,10 +87,10 @@ def measure(baseline: Path, names: list[str]) -> dict[str, tuple[Side, Side]]:
                 Side(tuple(t), **f) for t, f in zip(times, facts, strict=True)
             )
             if old.error or new.error:
-                print(f"{name:<24}{new.error or f'not compared; at the baseline, {old.error}'}")
+                print(f"{name:<28}{new.error or f'not compared; at the baseline, {old.error}'}")
             else:
                 print(
-                    f"{name:<24}{min(new.seconds) * 1e3:8.2f} ms {slowdown(old, new):6.2f}x "
+                    f"{name:<28}{min(new.seconds) * 1e3:8.2f} ms {slowdown(old, new):6.2f}x "
                     f"{new.peak / 1e6:7.1f} MB",
                     flush=True,
                 )

@@ -14,9 +14,9 @@ from fastgd.data.moments import CONSTANT_ULPS
 from fastgd.kernels.machine.arrays import Floats, aligned
 from fastgd.kernels.steps import online
 from fastgd.kernels.steps.epochs import PerSample, stochastic_epochs
+from fastgd.kernels.steps.one_row import after_step, before_step
 from fastgd.kernels.steps.online import CENTER, COUNTS, GAIN, ORIGIN, PRECISION, ROWS, WEIGHT
 from fastgd.kernels.steps.rule import PLAN_ROWS, Scaling
-from fastgd.kernels.steps.sketch import sketch_and_shrink
 from fastgd.solvers.divergence import BLOW_UP
 from fastgd.solvers.model import Model
 from fastgd.solvers.stochastic.learner import Learner
@@ -39,7 +39,7 @@ class RowFeeder:
         d, objective = learner.width, settings.objective
         self.learner, self.settings, self.guarded = learner, settings, settings.guarded
         self.chunk, self.sketched = online.new_chunk(d), np.ones((1, d + 2))
-        self.target, self.is_safeguarded = self.sketched[0, d:-1], is_safeguarded(settings)
+        self.target = self.sketched[0, d:-1]
         self.dtype = dtype  # of the rows that it takes
         self.chunk[COUNTS, [WEIGHT, ROWS]] = 1.0
         self.chunk[COUNTS, PRECISION] = CONSTANT_ULPS * precision_of(dtype)
@@ -52,32 +52,32 @@ class RowFeeder:
         X = table.features.rows
         scaled = settings.guarded or settings.passive
         scaling = Scaling(running[CENTER], running[GAIN]) if scaled else None
-        self.following = d, self.chunk, learner.gain_rule(settings), running, learner.states
-        self.screening = d, self.chunk, running, learner.states, np.empty(d), np.empty(d)
+        gain_rule = tuple(learner.gain_rule(settings))  # Numba is slow to type a named tuple
+        self.following = d, self.chunk, gain_rule, running, learner.states, np.empty((2, d))
         self.before = PerSample(), table.data(X), np.empty((1, 0), np.int64), 0, 1
         self.after = scaling, aligned(PLAN_ROWS, 8), state, make_scratch(X, Tiling(1)), self.met
-        self.reading = d, state, objective.penalty.l1 > 0, running[CENTER]
         self.rule, self.size, self.origin = learner.rules(settings)[0], d + 2, np.zeros(d)
+        least_rows = float(LEAST_ROWS) if is_safeguarded(settings) else np.inf
+        sketch = np.empty((0, 0)) if learner.sketch is None else learner.sketch
+        options = objective.penalty.l1 > 0, objective.fit_intercept, least_rows
+        self.reading = self.chunk, running, state, *options, self.sketched, sketch, self.origin
 
     def feed(self, X: Floats, y: float) -> Model | None:
         """Take the step and return the model; or None, with nothing changed."""
         learner = self.learner
         self.row[...], self.target[0], self.met[0, 0] = X, y, 0.0
-        if self.guarded and online.find_jumps(*self.screening):
-            return None
-        saved, theta = (learner.running.copy(), learner.states.copy()), np.empty(self.size)
+        saved, thetas = (learner.running.copy(), learner.states.copy()), np.empty((1, self.size))
         length, idle, done = learner.length, max(learner.idle, y * y, abs(y)), False
         try:
+            # Anything odd is left to the general path, which can tell what is wrong.
             if self.guarded:
-                learner.length = online.follow(*self.following) or 1.0
+                learner.length = before_step(*self.following) or 1.0
+                if learner.length < 0:
+                    return None
                 if abs(learner.length - length) > 1e-12 * length:
                     self.rule = learner.rules(self.settings)[0]
             stochastic_epochs(*self.before, self.rule, *self.after)
-            online.current_theta(*self.reading, theta)
-            # Anything odd is left to the general path, which can tell what is wrong.
-            done = learner.length > 0 and self.met[0, 0] <= (
-                1e299 if self.guarded else BLOW_UP * idle
-            )
+            done = self.met[0, 0] <= (1e299 if self.guarded else BLOW_UP * idle)
         finally:
             if done:
                 learner.key, learner.idle = learner.key + 1, idle
@@ -85,11 +85,5 @@ class RowFeeder:
                 (learner.running[...], learner.states[...]), learner.length = saved, length
         if not done:
             return None
-        theta[-2] = theta[-1]  # the intercept for uncentred rows
-        thetas = theta[None, :-1]
-        if learner.sketch is not None:
-            self.sketched[:, :-2], seen = X, int(learner.running[COUNTS, ROWS])
-            judged = thetas if seen >= LEAST_ROWS and self.is_safeguarded else thetas[:0]
-            options = self.settings.objective.fit_intercept, self.origin, judged
-            sketch_and_shrink(self.sketched, seen - 1, learner.sketch, *options)
-        return Model(None, self.origin, thetas)
+        after_step(*self.reading, thetas)
+        return Model(None, self.origin, thetas[:, :-1])
