@@ -14,7 +14,8 @@ from benchmarks.race import OURS, Outcome
 HEAD = "| Case | fastgd | Fastest peer | Its time | Ratio (range) | Other peers |\n"
 HEAD += "|---|--:|---|--:|--:|---|"
 PACKAGES = (
-    "numpy numba scikit-learn jax scikit-learn-intelex glum skglm statsmodels pyarrow dask dask-ml"
+    "numpy numba scikit-learn jax scikit-learn-intelex glum within-py pyfixest skglm "
+    "statsmodels pyarrow dask dask-ml"
 )
 
 

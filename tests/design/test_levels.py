@@ -209,7 +209,7 @@ def test_chunks_that_are_held_back_may_share_a_buffer(trips):
             buffer[:] = targets
             yield rows, buffer
 
-    model = GDRegressor(missing="impute", n_jobs=1)
+    model = GDRegressor(missing="impute")
     assert_allclose(clone(model).fit_stream(refilled).coef_, model.fit(X, y).coef_, atol=1e-9)
 
 

@@ -110,6 +110,7 @@ class Stream(Blocks):
         if (X := next(first_rows, _NOTHING)) is _NOTHING:
             raise ValueError(_EMPTY)
         self.reader = choose(itertools.chain([X], first_rows))
+        self._has_copies = len(shown) > 1  # which would hide that buffers are refilled
         tables = self._read(itertools.chain(_drained(shown), parts))
         index, first = next(tables)
         self.reading.opened = itertools.chain(_drained(deque([(index, first)])), tables)
@@ -186,6 +187,7 @@ class Stream(Blocks):
             total = value if total is None else total + value
 
         overlap = not isinstance(self.chunks, Sequence) and count_threads(self.n_jobs) > 1
+        overlap &= not (self._has_copies and self.reading.opened)
         glimpse = b""
         last: Table | None = None
         running: Future[None] | None = None

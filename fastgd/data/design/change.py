@@ -59,7 +59,7 @@ class Change:
         return placed[..., :-1]
 
     def of_terms(self, terms: Floats, ones: Floats | float = 0.0) -> Floats:
-        """The new terms of a combination of rows, given its old terms and its sum of factors."""
+        """The new terms of a linear combination of rows, whose column of ones comes to ``ones``."""
         new = self.placed(terms)
         new[..., self._refilled] += self._deltas * terms[..., self._marks]
         for term, span in self.restored:

@@ -130,9 +130,8 @@ def _is_plain_integer(column: Any) -> bool:
 
 def _from_polars(column: Any) -> Codes:
     polars = sys.modules["polars"]
-    if (
-        column.dtype == polars.String
-    ):  # categories of its own, since Polars' default ones are global
+    if column.dtype == polars.String:
+        # Polars' default categories are global, and would keep this column's text for ever.
         column = column.cast(polars.Categorical(polars.Categories.random()))
     kind = column.dtype
     if isinstance(kind, polars.Enum):

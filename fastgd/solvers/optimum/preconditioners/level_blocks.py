@@ -114,9 +114,8 @@ class LevelBlocks:
         mean = moments.numbers.mean_from(self._hessian.coordinates.center[: moments.numbers.width])
         mean = np.append(mean[numbers], [1.0] * (moments.width in dense))
         corner = np.outer(mean, mean)
-        corner[: len(numbers), : len(numbers)] += moments.numbers.covariance[
-            np.ix_(numbers, numbers)
-        ]
+        covariance = moments.numbers.covariance[np.ix_(numbers, numbers)]
+        corner[: len(numbers), : len(numbers)] += covariance
         corner *= moments.weight / self.divisor
         corner[np.diag_indices(len(numbers))] += self._ridge[numbers]
         block = np.empty((len(dense), len(dense)))

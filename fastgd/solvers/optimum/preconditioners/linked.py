@@ -26,9 +26,9 @@ from fastgd.solvers.optimum.preconditioners.level_blocks import LevelBlocks
 _PRODUCT_COST = 16  # of forming S, for each product of two entries, in entries that are iterated on
 _MAX_PRODUCTS = 2**26  # in forming S, which then takes at most 800 MB
 _MAX_BAND, _MAX_BAND_WORK = 2**26, 2**36  # entries, 540 MB; and operations, a few seconds
-_MAX_ITERATIONS = 20_000
+_MAX_ITERATIONS = 20_000  # about as many as a chain of that many levels takes without a band
 _ITERATIONS_PER_UNKNOWN = 20  # one would do, but for rounding
-_HOPELESS_ITERATIONS = 100
+_HOPELESS_ITERATIONS = 100  # enough for a useful step, once a solve has failed
 _PART_ENTRIES = 2**18  # fewer are not worth waking a thread for
 
 
@@ -79,9 +79,8 @@ class Linked:
             for a, b in itertools.combinations(range(len(blocks.linked)), 2)
         }
         self._places = np.r_[tuple(blocks.spans[f] for f in blocks.linked)]
-        edges = np.cumsum(
-            [0, *(blocks.spans[f].stop - blocks.spans[f].start for f in blocks.linked)]
-        ).tolist()
+        sizes = [blocks.spans[f].stop - blocks.spans[f].start for f in blocks.linked]
+        edges = np.cumsum([0, *sizes]).tolist()
         self._spans = list(itertools.starmap(slice, itertools.pairwise(edges)))
         self._rest = slice(edges[-1], None)
         self._diagonal = blocks.diagonal[self._places] * (1 + blocks.regularization)
@@ -92,9 +91,8 @@ class Linked:
         self._jacobi = reciprocals(self._diagonal - eliminated / blocks.divisor)
         self._bands: list[tuple[slice, Callable[[Floats], Floats]]] = []
         # Bands are tried once iterating has cost as much as forming S would.
-        self._patience: int | None = 1 + math.ceil(
-            _PRODUCT_COST * _products(self._table) / max(1, self._table.nnz)
-        )
+        forming = _PRODUCT_COST * _products(self._table) / max(1, self._table.nnz)
+        self._patience: int | None = 1 + math.ceil(forming)
 
     def _factor_bands(self) -> None:
         """Invert each factor's own block of S, where that is cheap."""
@@ -147,9 +145,8 @@ class Linked:
         ``reduced`` is the dense unknowns' gradient, once the major factor has been eliminated.
         """
         major = gradient[self._major]
-        of_levels = (
-            gradient[self._places] - self._through_major(np.zeros(len(self._places)), major)[1]
-        )
+        of_levels = gradient[self._places]
+        of_levels -= self._through_major(np.zeros(len(of_levels)), major)[1]
         b = np.append(of_levels, reduced[self._kept]) * self._scale
         size = float(np.abs(b).max()) or 1.0  # squares must neither overflow nor underflow
         shape, x = (len(b), len(b)), np.zeros(len(b))
