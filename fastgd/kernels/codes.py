@@ -30,10 +30,8 @@ def fetch_levels(factors: Factors, span: Span, scratch: Scratch) -> None:
     find_runs(span, runs)
     for f in range(factors.codes.width):
         gather_column(factors.codes, f, span, runs, factors.lowest, one_column)
-        lookup, levels = (
-            factors.lookup[factors.slots[f] :],
-            scratch.offsets[levels_at(f, scratch) :],
-        )
+        lookup = factors.lookup[factors.slots[f] :]
+        levels = scratch.offsets[levels_at(f, scratch) :]
         empty = np.float64(factors.slots[f + 1] - factors.slots[f] - 1)
         for k in range(span.count):
             levels[k] = np.int64(codes[k] if (codes[k] >= 0.0) & (codes[k] < empty) else empty)

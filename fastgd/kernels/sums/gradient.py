@@ -174,10 +174,8 @@ def _add_coded(X: Coded, span: Span, at: _At, scratch: Scratch, out: Floats) -> 
     sums = _derive_tile(X, span, at, scratch)
     _add_slopes(X.numbers, span, at, scratch, out)
     for f in range(X.factors.codes.width if at.slopes else 0):
-        levels, own = (
-            scratch.offsets[levels_at(f, scratch) :],
-            out[X.numbers.width + X.factors.firsts[f] :],
-        )
+        levels = scratch.offsets[levels_at(f, scratch) :]
+        own = out[X.numbers.width + X.factors.firsts[f] :]
         for k in range(span.count):
             j, x = term_of(levels[k])
             own[j] += x * scratch.residuals[k]

@@ -67,11 +67,9 @@ def _add_sums(factors: Factors, count: int, stride: int, scratch: Scratch, out: 
             columns = load(tile, steps(j * pitch + k, pitch, LANES)) * load(scratch.weights, k)
             store(rows, steps(k * LANES, LANES, LANES), transpose(columns))
         for f in range(factors.codes.width):
-            levels, spare, sums = (
-                scratch.offsets[levels_at(f, scratch) :],
-                factors.firsts[f] + f,
-                out[j:],
-            )
+            levels = scratch.offsets[levels_at(f, scratch) :]
+            spare = factors.firsts[f] + f
+            sums = out[j:]
             for k in range(count):
                 prefetch(sums, _place(levels[k + _AHEAD - 1], spare, stride))
                 place = _place(levels[k], spare, stride)
@@ -105,11 +103,9 @@ def level_sums(
         _add_sums(factors, span.count, stride, scratch, out)
         for pair in range(len(tables)):
             a, b, place, length = read(tables, 4 * pair, 4)
-            rows, columns, table = (
-                scratch.offsets[levels_at(a, scratch) :],
-                scratch.offsets[levels_at(b, scratch) :],
-                out[place:],
-            )
+            rows = scratch.offsets[levels_at(a, scratch) :]
+            columns = scratch.offsets[levels_at(b, scratch) :]
+            table = out[place:]
             for k in range(span.count):
                 table[_place(rows[k], 0, length) + _place(columns[k], 0, 1)] += scratch.weights[k]
 
@@ -134,10 +130,8 @@ def place_pairs(
         span = Span(order, first, min(scratch.rows, stop - first))
         fetch_levels(pair, span, scratch)
         gather_weights(weights, span, scratch.weights)
-        rows, columns = (
-            scratch.offsets[levels_at(0, scratch) :],
-            scratch.offsets[levels_at(1, scratch) :],
-        )
+        rows = scratch.offsets[levels_at(0, scratch) :]
+        columns = scratch.offsets[levels_at(1, scratch) :]
         for k in range(span.count):
             if rows[k] == NO_TERM or columns[k] == NO_TERM or scratch.weights[k] == 0.0:
                 continue

@@ -209,10 +209,8 @@ def _multiply_coded(
 ) -> None:
     multiply(X.numbers, span, center, w, ahead, scratch)
     for f in range(X.factors.codes.width):
-        levels, own = (
-            scratch.offsets[levels_at(f, scratch) :],
-            w[X.numbers.width + X.factors.firsts[f] :],
-        )
+        levels = scratch.offsets[levels_at(f, scratch) :]
+        own = w[X.numbers.width + X.factors.firsts[f] :]
         for k in range(span.count):
             j, x = term_of(levels[k])
             scratch.residuals[k] += x * own[j]

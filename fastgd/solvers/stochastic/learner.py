@@ -48,6 +48,7 @@ _MEDIAN_SIZE = 0.6745  # of a standard normal value
 # The median of fewer rows may be an outlier, and counts as no more than this multiple of the scale.
 _MEDIAN_ROWS, _MOST_RISE = 8, 4.0
 _TAIL_ROWS = 2048  # enough to meet the outliers of any term whose kurtosis is in the hundreds
+SAMPLE_RUN = 8  # consecutive rows in a sample; lone ones are many times slower to read from columns
 
 
 def _some(table: Table) -> Table:
@@ -181,7 +182,8 @@ class Learner:
         d, seen = self.width, self.running[COUNTS, ROWS]
         moments, kurtosis = moments.diagonal(), np.zeros(d)
         if settings.follows_tails and table.n_rows > 1:
-            kurtosis = table.spread(_TAIL_ROWS).kurtosis(moments.mean[:d], moments.variance[:d])
+            some = table.spread(_TAIL_ROWS, SAMPLE_RUN)
+            kurtosis = some.kurtosis(moments.mean[:d], moments.variance[:d])
         if seen:
             with np.errstate(over="ignore", invalid="ignore"):  # a jump may be of any size
                 chunk = _statistics(table, moments.in_basis(self.basis))

@@ -11,7 +11,7 @@ from fastgd.kernels.machine.arrays import Floats
 from fastgd.kernels.steps.online import COUNTS, ROWS
 from fastgd.kernels.steps.sketch import SKETCH_ROWS, sketch_and_shrink
 from fastgd.solvers.model import Model
-from fastgd.solvers.stochastic.learner import Learner
+from fastgd.solvers.stochastic.learner import SAMPLE_RUN, Learner
 from fastgd.solvers.stochastic.settings import Settings
 
 _MAX_WIDTH = 1024  # terms, whose sketch takes 0.5 MB
@@ -39,7 +39,7 @@ def safeguarded(learner: Learner, settings: Settings, table: Table) -> Model:
         learner.sketch = None
     if learner.sketch is None:
         return model
-    some = table.in_basis(learner.basis).spread(_SAMPLE_ROWS)
+    some = table.in_basis(learner.basis).spread(_SAMPLE_ROWS, SAMPLE_RUN)
     y = some.y[some.rows] if some.rows.size else some.y
     rows = np.column_stack([some.dense_terms(), y, np.ones(len(y))])
     weights = some.row_weights if some.weights.size else np.ones(len(y))

@@ -55,9 +55,7 @@ class Training:
     source: Table | Blocks  # expanded, if there are terms
     basis: Basis | None  # the kind that each chunk is expanded in
     validation: Table | None = None  # in a design of its own, if there are designs
-    discovers: bool = (
-        False  # whether each chunk comes in a design of its own, and adds to the fit's
-    )
+    discovers: bool = False  # whether each chunk brings its own design, to add to the fit's
 
     history: list[float] = field(default_factory=list)
     validation_history: list[float] = field(default_factory=list)
