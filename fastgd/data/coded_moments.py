@@ -16,6 +16,7 @@ from fastgd.kernels.sums.gradient import SUM_U, SUM_UZ, SUMS
 CrossTable: TypeAlias = Any  # the weight of each pair of two factors' levels: an array, or CSR
 MAX_DENSE_CELLS = 2**22  # of an array that holds one, 34 MB
 _MAX_MERGED_PAIRS = 2**24  # that occur in a stream, 200 MB; with more, only variances are kept
+_SUM_RTOL = 1e-12  # by which rounding may part two sums of the same weights, in different orders
 
 
 def as_csr(table: CrossTable) -> Any:
@@ -107,7 +108,7 @@ def with_levels(numbers: Moments, weights: Floats, firsts: Indices) -> Moments:
     """Diagonal moments of some terms, then of levels with these weights, then of the targets."""
     totals = np.repeat(np.add.reduceat(weights, firsts[:-1]), np.diff(firsts))
     # A level that holds every row must be exactly constant, whatever the order of the sums.
-    is_alone = (weights == totals) & np.isclose(totals, numbers.weight, rtol=1e-12, atol=0)
+    is_alone = (weights == totals) & np.isclose(totals, numbers.weight, rtol=_SUM_RTOL, atol=0)
     shares = np.where(is_alone, 1.0, np.minimum(weights / (numbers.weight or 1.0), 1.0))
     d, basis, precision = numbers.width, numbers.basis, numbers.precision
     if basis is not None:

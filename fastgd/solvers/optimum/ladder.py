@@ -68,9 +68,7 @@ class Rung:
     moments: Moments | None
     patience: float = math.inf  # the steps after which the next rung is worth its cost
     built: Preconditioner | None = None  # for the squared error
-    incomplete: Factorization | None = (
-        None  # the same but for its dropped terms, if that is at hand
-    )
+    incomplete: Factorization | None = None  # the same without its dropped terms, if computed
     _scaled: tuple[int, Preconditioner] | None = None
 
     def least_squares(self) -> Preconditioner:

@@ -92,7 +92,7 @@ class _Fit:
         """Solve on the last fit's moments, and check with one pass that the rows are the same."""
         problem, rows = self.problem, self.problem.source.resident
         moments = self.start.moments if self.start else None
-        if moments is None or rows is None or rows.design is not None:
+        if moments is None or rows is None:
             return False
         if not problem.objective.loss.is_quadratic:
             return False

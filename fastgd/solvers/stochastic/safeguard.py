@@ -1,7 +1,7 @@
 """Keeps the model that ``partial_fit`` reports from doing far worse than a constant.
 
-On rows in a trend's order, steps fit the latest rows by coefficients that cancel there, and the
-earlier rows are not at hand to object. A sketch of them is. The descent itself is not changed.
+On rows in a trend's order, steps fit the latest rows by coefficients that cancel only there.
+The error on the earlier rows is estimated from a sketch of them. The descent is not changed.
 """
 
 import numpy as np

@@ -1,7 +1,7 @@
 """What becomes of a coefficient when its term starts to vary far more than it has.
 
-A term that has hardly varied takes a large coefficient from mere noise, which wrecks the
-predictions once the term does vary. But the coefficient may also be right. The new rows decide.
+A term that has hardly varied takes a large coefficient from mere noise, which gives large errors
+once the term does vary. But the coefficient may also be right, so it is tested on the new rows.
 """
 
 import numpy as np
