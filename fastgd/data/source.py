@@ -78,6 +78,10 @@ class Source(Protocol):
         """What the choice of a strategy goes by."""
 
     @property
+    def n_jobs(self) -> int | None:
+        """The host's threads that work on these rows may use."""
+
+    @property
     def repeatable(self) -> bool:
         """Whether there can be a second pass."""
 

@@ -42,6 +42,7 @@ class Blocks(WithoutDesign, ABC):
 
     n_features: int
     n_targets: int
+    n_jobs: int | None
     flat: bool
     labels: list[Any] | None
     target_labels: list[Any] | None

@@ -79,6 +79,7 @@ class DeviceTable(WithoutDesign):
     labels = target_labels = None
     repeatable = True
     in_memory = None
+    n_jobs = 1
 
     @classmethod
     def read(cls, X: Any, y: Any, weights: Any = None, *, allow_flat: bool = False) -> Self:

@@ -52,7 +52,9 @@ class Pass:
         size = math.prod(shape)
         affordable = max(2, min(work // (256 * size), 2**25 // size))
         parts = 1 << int(min(MAX_PARTS, work // PART_WORK, affordable)).bit_length() - 1
-        pieces = parts * int(1 + work // (parts * CALL_WORK))
+        # A call takes at least a tile, since each tile has to go through all the sums.
+        call_work = max(CALL_WORK, self._space[1].rows * row_work)
+        pieces = parts * int(1 + work // (parts * call_work))
         outs = [aligned(*shape) for _ in range(parts)]
         for first in range(0, pieces, parts):
 

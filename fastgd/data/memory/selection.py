@@ -87,6 +87,11 @@ class Selection(WithoutDesign):
         return int(self.y.shape[1])
 
     @property
+    def n_jobs(self) -> int | None:
+        """The threads that work on these rows may use."""
+        return self.features.n_jobs
+
+    @property
     def n_features(self) -> int:
         """The number of the user's columns."""
         return self.features.matrix.layout.width

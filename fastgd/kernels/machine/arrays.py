@@ -24,7 +24,7 @@ def padded(count: int) -> int:
 def aligned(*shape: int, dtype: Any = np.float64, make: Any = np.zeros) -> Array:
     """An array that starts on a cache line: a vector that straddles two costs two loads."""
     size = math.prod(shape)
-    raw = make(size + 16, dtype)
+    raw = make(size + 32, dtype)
     first = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % 64 // raw.itemsize
     return raw[first : first + size].reshape(shape)
 

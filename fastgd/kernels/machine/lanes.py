@@ -74,18 +74,18 @@ def deinterleave(typing: Any, block: Any) -> Any:
     return _on_rows(Block(4), emit, block)
 
 
-def _folded(builder: Any, rows: list[Any]) -> list[Any]:
+def emit_fold(builder: Any, rows: list[Any], add: Any = None) -> list[Any]:
     """Vectors that hold each row's sum. Rows are folded together, which shares the shuffles."""
     for width in (1 << stage for stage in range(rows[0].type.count.bit_length() - 1)):
         twos = zip(rows[::2], [*rows[1::2], rows[-1]], strict=False)
-        rows = [builder.fadd(*_interleave(builder, a, b, width)) for a, b in twos]
+        rows = [(add or builder.fadd)(*_interleave(builder, a, b, width)) for a, b in twos]
     return rows
 
 
 @intrinsic
 def fold(typing: Any, block: Any) -> Any:
     """The sum of each row of a square Block, as one vector."""
-    return _on_rows(Block(1), _folded, block)
+    return _on_rows(Block(1), emit_fold, block)
 
 
 @intrinsic
@@ -93,7 +93,7 @@ def totals(typing: Any, block: Any) -> Any:
     """The sum of each row, as a tuple."""
 
     def emit(builder: Any, rows: list[Any]) -> list[Any]:
-        rows = [emit_convert(builder, row, ir.DoubleType()) for row in _folded(builder, rows)]
+        rows = [emit_convert(builder, row, ir.DoubleType()) for row in emit_fold(builder, rows)]
         places = (divmod(k, block.lanes) for k in range(block.rows))
         return [builder.extract_element(rows[row], _I32(lane)) for row, lane in places]
 
@@ -106,7 +106,7 @@ def add_totals(typing: Any, array: Any, starts: Any, block: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         width = block.rows // getattr(starts, "count", 1)
-        sums = _folded(builder, cgutils.unpack_tuple(builder, values[2]))
+        sums = emit_fold(builder, cgutils.unpack_tuple(builder, values[2]))
         for k, pointer in enumerate(
             emit_pointers(context, builder, signature, values, _I64(width))
         ):

@@ -16,6 +16,7 @@ from fastgd.solvers.optimum.passes import Passes
 from fastgd.solvers.optimum.point import Point
 from fastgd.solvers.optimum.preconditioners.base import Preconditioner
 from fastgd.solvers.optimum.preconditioners.hessian import Weighting
+from fastgd.solvers.optimum.problem import AMPLE_PASSES
 from fastgd.solvers.optimum.target import Evaluating, Target
 
 _NEWTON_STEPS = 3  # that a descent commonly still takes after a new Hessian
@@ -23,6 +24,8 @@ _STREAM_REFACTOR_COST = (
     2  # passes that a new Hessian is taken to cost, where reading is the expense
 )
 _WORKING_SET_REFACTOR_COST = 2  # one pass for the diagonal, and one for the set
+_RESERVED_PASSES = 50  # of an ample budget, for the last resort
+_TRIAL_STEPS = 8  # of conjugate gradients, after which their rate is known
 _MAX_RESTARTS = 4  # of conjugate gradients, whose updated value and gradient drift from the true
 _MAX_IDLE_STEPS = 4  # in a row that predict no more than rounding, before a stall
 _FIRST_DAMPING = 0.03  # as in ``hessian_weights``; tuned on the benchmarks
@@ -64,7 +67,7 @@ class Descent:
         self.point: Point | None = None
         self.next_iterate = target.estimate.theta  # the last run's best guess at the minimum
         self._level = 0
-        self._steps_on_rung = 0
+        self._steps_on_rung: float = 0
         self._weighted: Preconditioner | None = None  # from the loss's own second derivatives
         self._damping = _FIRST_DAMPING
 
@@ -148,7 +151,21 @@ class Descent:
         if self.rung.kind.is_exact and self.point.shape is not SQUARED:
             return False  # weighting the Hessian anew already takes all the rows
         is_long = self._steps_on_rung >= self.rung.patience
-        return is_long and self.ladder.rung(self._level + 1) is not None
+        max_iter = self.passes.max_iter
+        is_late = max_iter >= AMPLE_PASSES and self.passes.count >= max_iter - _RESERVED_PASSES
+        return (is_long or is_late) and self.ladder.rung(self._level + 1) is not None
+
+    def _is_hopeless(self, decreases: list[float], goal: float) -> bool:
+        """Whether going on at the latest rate would cost more than the next rung."""
+        rung, recent = self.rung, len(decreases) // 2
+        if (
+            len(decreases) <= _TRIAL_STEPS
+            or rung.kind.is_exact
+            or not self.target.penalty.is_smooth
+        ):
+            return False
+        rate = _rate(decreases[-1 - recent], decreases[-1], recent)
+        return rate < 1 and decreases[-1] * rate**rung.patience > goal > 0
 
     def _climb(self) -> bool:
         if self.ladder.rung(self._level + 1) is None:
@@ -173,8 +190,8 @@ class Descent:
         """The steps that cost as much as weighting the Hessian anew."""
         if self.rung.kind is WORKING_SET:
             return _WORKING_SET_REFACTOR_COST
-        if not self.rung.kind.is_exact:  # it would discard what L-BFGS has learnt, for little gain
-            return math.inf
+        if not self.rung.kind.is_exact:  # a diagonal would gain less than L-BFGS has learnt
+            return self.rung.kind.passes
         if self.ladder.hessian.source.resident is None:
             return _STREAM_REFACTOR_COST
         return 1 + max(1, round(self.ladder.exact_passes))  # the weights take a pass too
@@ -184,6 +201,7 @@ class Descent:
         is_quadratic = method.point.shape is SQUARED
         refactor_cost = math.inf if is_quadratic else self._refactor_cost()
         first_decrease = decrease = method.propose()
+        decreases = [decrease]
         steps = idle_steps = 0
         while (verdict := monitor(self, method, decrease)) is Verdict.CONTINUE:
             # Going on at the rate so far must cost more than a new Hessian and the steps after it.
@@ -192,6 +210,8 @@ class Descent:
                 steps >= refactor_cost
                 and decrease * rate ** (refactor_cost + _NEWTON_STEPS) > monitor.goal
             )
+            if is_quadratic and self._is_hopeless(decreases, monitor.goal):
+                self._steps_on_rung = math.inf
             if idle_steps >= _MAX_IDLE_STEPS:
                 return Verdict.STALLED
             if is_slow or self._is_overdue() or self.passes.count >= deadline:
@@ -206,6 +226,7 @@ class Descent:
             steps += 1
             self._steps_on_rung += 1
             decrease = method.propose()
+            decreases.append(decrease)
             idle_steps = idle_steps + 1 if decrease <= self._rounding_decrease(method) else 0
         return verdict
 

@@ -4,6 +4,7 @@ A descent climbs to the next rung when it stalls, or has spent as many passes as
 Rungs are built when they are first reached, and all targets share them.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from fastgd.data.memory.table import Table
 from fastgd.data.moments import MAX_MOMENT_WIDTH, Moments
 from fastgd.data.source import is_collectable, is_mostly_empty
 from fastgd.lazy import lazy
-from fastgd.solvers.optimum import row_space
+from fastgd.solvers.optimum import row_space, sketch_sizes
 from fastgd.solvers.optimum.methods.base import Method
 from fastgd.solvers.optimum.methods.orthant_wise import OrthantWise
 from fastgd.solvers.optimum.methods.proximal_newton import ProximalNewton
@@ -26,6 +27,7 @@ from fastgd.solvers.optimum.preconditioners.diagonal import Diagonal
 from fastgd.solvers.optimum.preconditioners.elimination import factorize
 from fastgd.solvers.optimum.preconditioners.hessian import Hessian
 from fastgd.solvers.optimum.preconditioners.one_hot import Split, eliminate_one_hot
+from fastgd.solvers.optimum.preconditioners.sketched import Sketched
 from fastgd.solvers.optimum.strategy import Strategy
 from fastgd.solvers.penalty import Penalty
 
@@ -33,6 +35,9 @@ _DIAGONAL_PASSES = 50  # twice what a diagonal takes on sparse columns that are 
 _ORTHANT_WISE_PASSES = 200  # the same with an L1 penalty
 _CHECKING_PASSES = 3  # for a start that should already be the answer
 _ELIMINATION_PASSES = 4  # for variances, and two rounds on a few dense terms
+# Without a penalty, only the exact matrix proves a fit. Up to this many passes, that is worth more
+# than what a sketch saves.
+_PROOF_PASSES = 400
 _SPLIT_WIDTH = 256  # below this, a whole matrix costs less than looking for one-hot terms
 
 
@@ -44,6 +49,8 @@ class Kind:
     is_diagonal: bool  # whether variances are all that it needs of the moments
     is_exact: bool  # whether it inverts the Hessian that it is given
     l1_method: type[Method] = ProximalNewton
+    can_prove: bool = True  # whether it may give a matrix below the Hessian
+    passes: float = math.inf  # what one that is not exact costs, if it is worth weighting anew
 
     def build(self, hessian: Hessian) -> Preconditioner:
         """Take a pass for the moments, and construct the preconditioner."""
@@ -54,8 +61,8 @@ MATRIX = Kind(
     lambda hessian, moments: factorize(hessian, moments).completed, is_diagonal=False, is_exact=True
 )
 L1_MATRIX = Kind(Cholesky, is_diagonal=False, is_exact=True)  # only its support is ever factored
-DIAGONAL = Kind(Diagonal, is_diagonal=True, is_exact=False, l1_method=OrthantWise)
-SHRINKING = Kind(Diagonal, is_diagonal=True, is_exact=False, l1_method=Shrinking)
+DIAGONAL = Kind(Diagonal, is_diagonal=True, is_exact=False, l1_method=OrthantWise, can_prove=False)
+SHRINKING = Kind(Diagonal, is_diagonal=True, is_exact=False, l1_method=Shrinking, can_prove=False)
 WORKING_SET = Kind(Diagonal, is_diagonal=True, is_exact=False, l1_method=WorkingSet)
 
 
@@ -129,12 +136,12 @@ class Ladder:
         """The cheapest kind that inverts any weighted Hessian of these rows, if there is one."""
         if self._split is not None and self._split.is_one_hot:
             return Kind(partial(eliminate_one_hot, self._split), is_diagonal=True, is_exact=True)
-        return MATRIX if self.has_small_matrix else None
+        return MATRIX if self._has_term_matrix else None
 
     @property
     def exact_passes(self) -> float:
         """What an exact inverse costs, in passes."""
-        is_matrix = self.has_small_matrix and not self.hessian.source.has_factors
+        is_matrix = self._has_term_matrix and not self.hessian.source.has_factors
         return self.plan.moment_passes if is_matrix else _ELIMINATION_PASSES
 
     @property
@@ -151,12 +158,24 @@ class Ladder:
         return fits and self.hessian.can_read and (self.has_small_matrix or self.exact is not None)
 
     @property
+    def has_cheap_interior_point(self) -> bool:
+        """Whether it also needs no large matrix."""
+        return self.has_interior_point and (self.has_small_matrix or self.exact is not MATRIX)
+
+    @property
     def has_small_matrix(self) -> bool:
         """Whether the covariance matrix is within its limit, whole or in blocks."""
         source = self.hessian.source
         if source.has_factors:
             return self.hessian.coordinates.moments.has_products
         return source.width <= MAX_MOMENT_WIDTH
+
+    @property
+    def _has_term_matrix(self) -> bool:
+        """Whether the covariance matrix can be had, at least as the last resort."""
+        if self.has_small_matrix or self.hessian.source.has_factors:
+            return self.has_small_matrix
+        return self.plan.moment_passes < math.inf and not self.plan.is_short
 
     @lazy
     def table(self) -> Table:
@@ -176,7 +195,7 @@ class Ladder:
     @property
     def exact_inverse(self) -> Preconditioner | None:
         """The strongest least-squares preconditioner so far that knows the whole null space."""
-        if not self._penalty.is_smooth or self.plan.start == "rows":
+        if not self._penalty.is_smooth or self.plan.is_short:
             return None
         built = (rung.built for rung in reversed(self._reached) if rung.kind.is_exact)
         return next(filter(None, built), None)
@@ -195,17 +214,48 @@ class Ladder:
                 yield Rung(matrix, self.hessian, None)
         elif plan.start == "rows":
             yield Rung(DIAGONAL, self.hessian, moments, _CHECKING_PASSES)
-            directions = row_space.orthonormal_rows(self.hessian)
-            kind = Kind(
-                partial(Block, directions=directions, spans_rows=True),
-                is_diagonal=True,
-                is_exact=True,
-            )
-            yield Rung(kind, self.hessian, moments)
+            yield self._row_rung(moments)
+        elif self._penalty.is_smooth and self._can_sketch:
+            yield from self._dense_rungs(moments)
         elif self._penalty.is_smooth:
             yield from self._smooth_rungs(moments)
         else:
             yield from self._l1_rungs(moments)
+
+    def _row_rung(self, variances: Moments) -> Rung:
+        """The exact inverse for fewer rows than terms."""
+        directions = functools.cache(partial(row_space.orthonormal_rows, self.hessian))
+
+        def construct(hessian: Hessian, moments: Moments) -> Preconditioner:
+            return Block(hessian, moments, directions(), spans_rows=True)
+
+        return Rung(Kind(construct, is_diagonal=True, is_exact=True), self.hessian, variances)
+
+    @property
+    def _can_sketch(self) -> bool:
+        """Whether the rows are dense numbers on the host, and their matrix is not needed at once."""
+        source = self.hessian.source
+        is_on_host = source.resident is source.in_memory
+        is_dense = not (source.has_factors or is_mostly_empty(source))
+        return is_on_host and is_dense and (bool(self._penalty) or not self.has_small_matrix)
+
+    def _dense_rungs(self, variances: Moments) -> Iterator[Rung]:
+        """For many dense terms: the diagonal if it may suffice, growing sketches, the matrix."""
+        hessian, plan = self.hessian, self.plan
+        sketches = sketch_sizes.growing(hessian.source, hessian.coordinates.n_rows)
+        if not self._penalty and plan.moment_passes <= _PROOF_PASSES:
+            sketches = []
+        passes = [sketch.passes for sketch in sketches] + [plan.moment_passes]
+        if plan.diagonal_passes < passes[0] or passes[0] == math.inf:
+            yield Rung(DIAGONAL, hessian, variances, passes[0])
+        for sketch, patience in zip(sketches, passes[1:], strict=True):
+            construct = partial(Sketched, sketch.size)
+            kind = Kind(construct, True, is_exact=False, can_prove=False, passes=sketch.passes)
+            yield Rung(kind, hessian, variances, patience)
+        if plan.is_short and plan.moment_passes < math.inf:
+            yield self._row_rung(variances)
+        elif self._has_term_matrix:
+            yield Rung(MATRIX, hessian, None)
 
     def _smooth_rungs(self, variances: Moments) -> Iterator[Rung]:
         """For many terms. Without a penalty only an exact inverse can prove anything."""
@@ -213,7 +263,7 @@ class Ladder:
         if self._penalty:
             yield Rung(DIAGONAL, hessian, variances, min(_DIAGONAL_PASSES, matrix_passes))
         exact = self.exact
-        if exact is None or (exact is MATRIX and self._penalty):
+        if exact is None or (exact is MATRIX and (self._penalty or not self.has_small_matrix)):
             kind = DIAGONAL
             if self._split is not None and len(self._split.dense_directions):
                 kind = Kind(
@@ -234,5 +284,5 @@ class Ladder:
             yield Rung(kind, hessian, variances, _ORTHANT_WISE_PASSES)
         yield Rung(WORKING_SET, hessian, variances)
         yield Rung(DIAGONAL, hessian, variances, matrix_passes)
-        if matrix_passes < math.inf and self.has_small_matrix:
+        if matrix_passes < math.inf and self._has_term_matrix:
             yield Rung(L1_MATRIX, hessian, None)

@@ -8,7 +8,7 @@ import numpy as np
 from fastgd.kernels.losses import SQUARED
 from fastgd.solvers.optimum import stopping
 from fastgd.solvers.optimum.descent import Descent, Verdict
-from fastgd.solvers.optimum.ladder import DIAGONAL, SHRINKING, WORKING_SET
+from fastgd.solvers.optimum.ladder import WORKING_SET
 from fastgd.solvers.optimum.local_bound import LocalBound
 from fastgd.solvers.optimum.methods.base import Method
 from fastgd.solvers.optimum.methods.working_set import on_terms
@@ -84,7 +84,7 @@ class GapCertificate:
             estimate = stopping.estimated_gap(point, scale, method.preconditioner)
             return Gap(estimate + smoothing_gap, is_proved=False)
         kind, terms = descent.rung.kind, None
-        if kind in (DIAGONAL, SHRINKING):
+        if not kind.can_prove:
             # The duality gap falls no faster than the predicted decrease.
             self._next_try = decrease * max(_EAGERNESS * room / gap, _LONGEST_WAIT)
             if target.penalty.is_smooth:

@@ -8,10 +8,8 @@ from fastgd.kernels.machine.arrays import Floats
 from fastgd.solvers.model import Model
 from fastgd.solvers.optimum.ladder import Ladder
 from fastgd.solvers.optimum.passes import Passes
-from fastgd.solvers.optimum.problem import FitResult, Obstacle, Problem, StopReason
+from fastgd.solvers.optimum.problem import AMPLE_PASSES, FitResult, Obstacle, Problem, StopReason
 from fastgd.solvers.optimum.refinement import refined_powers
-
-_AMPLE_PASSES = 1000  # a fit that runs out of this many is held back by something else
 
 
 def result_of(problem: Problem, ladder: Ladder, passes: Passes, reason: StopReason) -> FitResult:
@@ -57,7 +55,7 @@ def _obstacle(problem: Problem, ladder: Ladder, reason: StopReason) -> Obstacle 
         return None
     if reason == "stalled" and not ladder.hessian.can_read:
         return "one_pass"
-    if reason == "max_iter" and problem.max_iter < _AMPLE_PASSES:
+    if reason == "max_iter" and problem.max_iter < AMPLE_PASSES:
         return "passes"
     if not ladder.has_matrix:
         return "width"

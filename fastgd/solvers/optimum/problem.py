@@ -10,6 +10,7 @@ from fastgd.kernels.machine.arrays import Floats, Indices
 from fastgd.solvers.model import Model
 from fastgd.solvers.objective import Objective
 
+AMPLE_PASSES = 1000  # a fit that may take this many is meant to converge, whatever that costs
 StopReason = Literal["converged", "max_iter", "stalled", "callback"]
 # What kept a fit from showing that it had converged:
 #   passes    it needed more of them

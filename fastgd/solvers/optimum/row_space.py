@@ -41,7 +41,7 @@ def dual_solutions(hessian: Hessian, moments: Moments) -> Floats:
     if coordinates.fit_intercept:  # centring made the rows add up to zero, and y has no part there
         products += np.outer(root, root) * products.trace() / m
     products.flat[:: m + 1] += hessian.ridge
-    factor = Factor(products, 0.0, hessian.entry_error(d))
+    factor = Factor(products, 0.0, hessian.entry_error(d), hessian.n_jobs)
     levels = moments.mean[d:] * coordinates.fit_intercept
     duals = root * factor.solve(root * (rows.y - levels).T)
     return np.column_stack([gains * (duals @ X), levels]) * coordinates.free

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastgd.data.moments import Moments
 from fastgd.kernels.losses import SQUARED
-from fastgd.solvers.optimum import direct, row_space, survey
+from fastgd.solvers.optimum import direct, dual_ridge, row_space, survey
 from fastgd.solvers.optimum.ladder import Ladder
 from fastgd.solvers.optimum.null_space import has_false_null
 from fastgd.solvers.optimum.outcome import result_of
@@ -137,6 +137,10 @@ class _Fit:
             thetas = row_space.dual_solutions(ladder.hessian, ladder.first.moments)
             for target, theta in zip(targets, thetas, strict=True):
                 target.estimate = Estimate(theta)
+        elif ladder.plan.start == "rounded rows":
+            dual_ridge.fit(targets, ladder.hessian)
+            if all(target.has_converged for target in targets):
+                return
 
         fits = [TargetFit(target, ladder, self.passes) for target in targets]
         descents = [

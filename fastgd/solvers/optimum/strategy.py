@@ -7,11 +7,13 @@ from fastgd.data.memory.table import Table
 from fastgd.data.moments import MAX_MOMENT_WIDTH
 from fastgd.data.source import Chunk, Source, is_mostly_empty
 from fastgd.solvers.objective import Objective
+from fastgd.solvers.optimum import sketch_sizes
+from fastgd.solvers.optimum.costs import CALL, factor_cost, matrix_cost, pass_cost, row_matrix_cost
+from fastgd.solvers.optimum.problem import AMPLE_PASSES
+from fastgd.solvers.optimum.spectrum import diagonal_passes
 from fastgd.solvers.rates import standardizing
 
-_CALL = 2**19  # the Python around one pass
 _UNKNOWN_ROWS = 10**6  # what a stream is taken to hold
-_FACTOR_RATE = 40  # a factorisation costs d ** 3 over this
 _SPARSE_PASSES = 15  # about the fewest that a diagonal takes on sparse rows
 _SPARSE_L1_PASSES = 100  # and what it commonly takes with an L1 penalty
 _SMALL_WIDTH = 128  # up to here a matrix is cheap, however few the rows
@@ -20,65 +22,103 @@ _L1_LEVELS = 1024  # beyond this many terms, a lasso on their matrix is slower t
 _SAMPLE_GAIN = 0.85  # a sample must cost under this share of the whole matrix, being less sure
 _ROWS_PER_TERM = 4  # the fewest in a sample, which leave its eigenvalues within a factor of 9
 _UNEVEN = 12  # times the mean squared length of a row, which no row of normal values reaches
+_SKETCH_GAIN = 0.8  # like _SAMPLE_GAIN; a sketch also cannot prove what it finds
+_DESCENT_PASSES = (
+    100  # with a smaller max_iter, a matrix is preferred to a descent that may not end
+)
 
 
 class Strategy(NamedTuple):
-    """How to begin, and what the whole covariance matrix costs, in passes, if that fails."""
+    """How to begin, and what the exact matrix costs, in passes, if that fails.
 
-    start: Literal["moments", "sample", "rows", "diagonal"]
-    moment_passes: float
+    A ``"diagonal"`` start takes only variances, and leaves the rest to the ladder.
+    """
+
+    start: Literal["moments", "sample", "rows", "rounded rows", "diagonal"]
+    moment_passes: float  # infinite if there is to be no such matrix
     sample_rows: int = 0
     sample_passes: int = 0
-
-
-def pass_cost(source: Source, n_rows: int) -> float:
-    """The cost of one gradient pass."""
-    costs = source.costs
-    return n_rows * costs.read * source.n_targets + costs.host * (100 * source.width + _CALL)
-
-
-def matrix_cost(source: Source, n_rows: int) -> float:
-    """The cost of the covariance matrix and its factorisation."""
-    d, costs = source.width, source.costs
-    if d > MAX_MOMENT_WIDTH:
-        return math.inf
-    return n_rows * costs.products + costs.host * (d**3 / _FACTOR_RATE + 50 * d * d + _CALL)
+    is_short: bool = False  # whether that matrix is of the products of the rows, not of the terms
+    diagonal_passes: float = math.inf  # what a diagonal is expected to take on dense rows
 
 
 def choose(
-    source: Source, objective: Objective, tol: float, needs_all_rows: bool = False
+    source: Source,
+    objective: Objective,
+    tol: float,
+    max_iter: int = AMPLE_PASSES,
+    needs_all_rows: bool = False,
 ) -> Strategy:
     """The cheapest start for this shape. With ``needs_all_rows``, it is never a sample."""
     d, rows, penalty = source.width, source.resident, objective.penalty
     m = _UNKNOWN_ROWS if rows is None else rows.n_rows
-    ratio = matrix_cost(source, m) / pass_cost(source, m)
+    is_dense = source.in_memory is not None and source.row_entries == d
+    # Another loss with a ridge may need the interior-point method, and so the terms' own matrix.
+    suits_rows = objective.loss.is_quadratic or not penalty
+    is_short = is_dense and d > max(m, _SMALL_WIDTH) and penalty.is_smooth and suits_rows
+    is_short &= not source.has_factors
+    ratio = (row_matrix_cost(m, d) if is_short else matrix_cost(source, m)) / pass_cost(source, m)
+    is_small = (m if is_short else d) <= MAX_MOMENT_WIDTH
+    if not (is_small or (tol > 0 and max_iter >= min(ratio, AMPLE_PASSES))):
+        ratio = math.inf  # a large matrix is not formed against the user's limit, or to no end
+
     if source.has_factors:  # whose products come in blocks, which an L1 penalty cannot use
         most = MAX_MOMENT_WIDTH if rows is None else _L1_LEVELS
         return Strategy("moments" if penalty.is_smooth or d <= most else "diagonal", ratio)
     if rows is None:  # passes are what count
-        return Strategy("moments" if d <= MAX_MOMENT_WIDTH else "diagonal", ratio)
+        return Strategy("moments" if is_small else "diagonal", ratio)
     if is_mostly_empty(source):
         affordable = _SPARSE_PASSES if penalty.is_smooth else _SPARSE_L1_PASSES
-        return Strategy("moments" if ratio < affordable else "diagonal", ratio)
-    if not penalty.is_smooth and d > max(m, _SMALL_L1_WIDTH):
+        return Strategy("moments" if is_small and ratio < affordable else "diagonal", ratio)
+    if not penalty.is_smooth and (d > max(m, _SMALL_L1_WIDTH) or not is_small):
         return Strategy("diagonal", ratio)
-    is_dense = source.in_memory is not None and source.row_entries == d
-    is_short = is_dense and d > max(m, _SMALL_WIDTH) and m <= MAX_MOMENT_WIDTH
-    # Another loss with a ridge may need the interior-point method, and so the terms' own matrix.
-    suits_rows = objective.loss.is_quadratic or not penalty or d > MAX_MOMENT_WIDTH
-    if is_short and penalty.is_smooth and suits_rows:
-        return Strategy("rows", ratio)
-    if d > MAX_MOMENT_WIDTH:
-        return Strategy("diagonal", ratio)
-    sampled, passes = (0, 0) if needs_all_rows else _best_sample(rows, objective, tol)
-    return Strategy("sample" if sampled else "moments", ratio, sampled, passes)
+
+    exact = Strategy("rows" if is_short else "moments", ratio, is_short=is_short)
+    if is_small and not (is_short or needs_all_rows):
+        sampled, passes = _best_sample(rows, objective, tol)
+        if sampled:
+            exact = Strategy("sample", ratio, sampled, passes)
+    if not is_small:
+        return _descent_or(exact, rows, objective, max_iter)
+    # Only a ridge proves a fit without the matrix. Other losses need that for their own Hessians.
+    can_descend = objective.is_quadratic and penalty.l2 > 0 and max_iter >= _DESCENT_PASSES
+    if can_descend and not needs_all_rows and rows.in_memory is not None:
+        passes = _passes_of(exact, rows)
+        if sketch_sizes.full_rank(rows, m).passes < _SKETCH_GAIN * passes:
+            return _descent_or(exact, rows, objective, max_iter)
+    return exact
+
+
+def _passes_of(plan: Strategy, rows: Chunk) -> float:
+    """What a fit from a matrix costs, in passes."""
+    if plan.start != "sample":
+        return plan.moment_passes
+    sample = plan.sample_rows * rows.costs.sampled + factor_cost(rows.width)
+    return sample / pass_cost(rows, rows.n_rows) + plan.sample_passes
+
+
+def _descent_or(exact: Strategy, rows: Chunk, objective: Objective, max_iter: int) -> Strategy:
+    """For dense rows whose matrix is costly: descent, unless they are short and correlated."""
+    table, ridge = rows.in_memory, objective.penalty.l2
+    expected = math.inf
+    if table is not None:
+        expected = diagonal_passes(table, ridge, objective.fit_intercept)
+    sketches = sketch_sizes.growing(rows, rows.n_rows)
+    plan = Strategy("diagonal", exact.moment_passes, 0, 0, exact.is_short, expected)
+    if not exact.is_short or exact.moment_passes == math.inf or max_iter < _DESCENT_PASSES:
+        return plan
+    if not ridge:  # only the exact matrix finds the shortest of the solutions
+        return plan if expected < exact.moment_passes else exact
+    is_first = len(sketches) == 1 and sketches[0].size == rows.n_rows
+    is_first = is_first and sketches[0].passes < expected
+    return plan._replace(start="rounded rows") if is_first else plan
 
 
 def _best_sample(chunk: Chunk, objective: Objective, tol: float) -> tuple[int, int]:
     """The rows to sample and the passes that will follow; or zeros, if no sample clearly wins."""
     m, d, costs = chunk.n_rows, chunk.width, chunk.costs
     best, lowest = (0, 0), _SAMPLE_GAIN * m * costs.products
-    if lowest <= _CALL:
+    if lowest <= CALL:
         return best
     one_pass = pass_cost(chunk, m)
     for rows in (int(m * 0.7**k) for k in range(20)):

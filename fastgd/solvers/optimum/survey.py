@@ -24,7 +24,7 @@ def survey(problem: Problem, before_pass: Callable[[], None]) -> Ladder:
     objective = problem.objective
     will_reuse = problem.wants_moments and objective.loss.is_quadratic
     needs_all_rows = will_reuse or problem.max_iter < _SAMPLE_PASSES
-    plan = strategy.choose(problem.source, objective, problem.tol, needs_all_rows)
+    plan = strategy.choose(problem.source, objective, problem.tol, problem.max_iter, needs_all_rows)
     if plan.start == "sample":
         if (ladder := _from_sample(problem, before_pass, plan)) is not None:
             return ladder
@@ -92,4 +92,5 @@ def _hessian(
         ridge=objective.penalty.l2,
         before_pass=before_pass,
         can_read=source.repeatable and problem.max_iter > 1,
+        n_jobs=source.n_jobs,
     )

@@ -183,7 +183,7 @@ class TargetFit:
     def _prefers_interior_point(self) -> bool:
         coordinates = self.target.coordinates
         has_few_rows = coordinates.n_rows < _FEW_ROWS * len(coordinates.free)
-        return has_few_rows and self.ladder.has_interior_point
+        return has_few_rows and self.ladder.has_cheap_interior_point
 
     def _deadline(self, passes: float = math.inf) -> float:
         """The pass count at which the interior-point method takes over, if it is available.

@@ -78,7 +78,12 @@ class Pieces:
         total = float(row_weights.sum())  # taken out, so that sums of squares cannot overflow
         rows = self.table.with_weights(row_weights / total)
         return Hessian(
-            rows, self.target.coordinates, 1 / total, ridge, regularization=_REGULARIZATION
+            rows,
+            self.target.coordinates,
+            1 / total,
+            ridge,
+            regularization=_REGULARIZATION,
+            n_jobs=rows.n_jobs,
         )
 
     def objective(self, theta: Floats, arguments: Floats) -> float:

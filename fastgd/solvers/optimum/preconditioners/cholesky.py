@@ -116,7 +116,8 @@ class Cholesky(Factorization):
         least = self.curvature * np.maximum(
             least * least, squares_about_origin(self.moments, coordinates)[self._places]
         )
-        return Factor(self.matrix, least, self.hessian.entry_error(self.moments.n_rows))
+        entry_error = self.hessian.entry_error(self.moments.n_rows)
+        return Factor(self.matrix, least, entry_error, self.hessian.n_jobs)
 
     @property
     def error(self) -> float:

@@ -6,6 +6,7 @@ from scipy.linalg import blas, lapack
 from fastgd.kernels.covariance import equilibrate
 from fastgd.kernels.machine.arrays import Floats, Indices
 from fastgd.solvers.optimum.preconditioners.base import probes
+from fastgd.solvers.optimum.preconditioners.tiled import cholesky
 
 # The least share of its variance that a column must have to itself, whatever the error is thought
 # to be. Sums of millions of equal numbers round in one direction, and can be off by a tenth of it.
@@ -39,14 +40,16 @@ class Factor:
     and ``least``. ``error`` is what that comes to in the worst direction, relatively.
     """
 
-    def __init__(self, matrix: Floats, least: Floats | float, entry_error: float) -> None:
+    def __init__(
+        self, matrix: Floats, least: Floats | float, entry_error: float, n_jobs: int | None = 1
+    ) -> None:
         scaled, self.scale = unit_diagonal(matrix, least)
         self.kept: Indices | slice = slice(None)
         self.dropped: Indices = np.empty(0, np.int64)
-        self.lower, failed = lapack.dpotrf(scaled.T, lower=1, clean=0, overwrite_a=1)
-        is_regular = (
-            not failed and min(self.lower.diagonal().tolist(), default=1) ** 2 > LEAST_PIVOT
-        )
+        self.lower = scaled.T
+        is_definite = cholesky(self.lower, n_jobs)
+        least_root = min(self.lower.diagonal().tolist(), default=1)
+        is_regular = is_definite and least_root**2 > LEAST_PIVOT
         self.error = entry_error * self._inverse_trace() if is_regular else np.inf
         pivot = max(LEAST_PIVOT, entry_error / MAX_ERROR)
         while self.error > MAX_ERROR:

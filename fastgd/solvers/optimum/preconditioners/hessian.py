@@ -56,6 +56,7 @@ class Hessian:
     # The share of its diagonal that linked.py adds. It is well above the rounding there, and below
     # the curvature of a chain of 10^5 levels. A longer chain takes a few more steps of descent.
     regularization: float = 1e-10
+    n_jobs: int | None = 1  # the threads that may factor it
 
     def weighted(self, weighting: Weighting) -> Self:
         """The Hessian of another loss than the squared error."""

@@ -1,0 +1,44 @@
+"""A guess at the Hessian's condition number from a few rows, which takes no pass."""
+
+import math
+
+import numpy as np
+
+from fastgd.data.memory.table import Table
+from fastgd.solvers.optimum.preconditioners.diagonal import reciprocals
+
+_ROWS = 128
+_OUTLIERS = 8  # large eigenvalues, each of which costs conjugate gradients only a step or two
+_STEPS_PER_ROOT = 6.0  # they gain ten digits of the objective in this many times sqrt(condition)
+
+
+def diagonal_passes(table: Table, ridge: float, fit_intercept: bool) -> float:
+    """About the passes that conjugate gradients take on dense rows with a diagonal."""
+    m, d = table.n_rows, table.width
+    rows = table.spread(_ROWS, 8).dense_terms()
+    if len(rows) <= 2 * _OUTLIERS:
+        return 2.0 * len(rows)
+    rows = rows - rows.mean(axis=0) * fit_intercept
+    squares = np.einsum("ij,ij->j", rows, rows) / len(rows)
+    gains = reciprocals(squares + ridge)
+    rows *= np.sqrt(gains)
+    values, vectors = np.linalg.eigh(rows @ rows.T)
+    bulk = slice(1, -_OUTLIERS)  # centring made the least eigenvalue zero
+    rows = vectors[:, bulk] * np.sqrt(np.maximum(values[bulk], 0.0))
+    rows *= np.sqrt(reciprocals((rows * rows).sum(axis=1)))[:, None]  # heavy tails do not count
+    products = rows.T @ rows
+    if not products.trace() > 0:
+        return 2.0 * _OUTLIERS
+
+    # n rows of k independent terms have eigenvalues with a relative variance of n / k. Terms that
+    # act as d / q independent ones are taken as an AR(1) series, whose condition number is known.
+    n = len(products)
+    variance = n * np.vdot(products, products) / products.trace() ** 2 - 1
+    q = max(1.0, float(variance) * d / n)
+    correlation = (q + math.sqrt(q * q - 1)) ** 2
+    # Marchenko and Pastur's law says how much further m rows spread the eigenvalues.
+    root = math.sqrt(d / m)
+    largest = math.sqrt(correlation) * (1 + root) ** 2
+    least = (1 - root) ** 2 / math.sqrt(correlation)
+    shift = float(np.median(ridge * reciprocals(squares)))
+    return _STEPS_PER_ROOT * math.sqrt((largest + shift) / max(least + shift, 1e-300))
