@@ -22,6 +22,7 @@ from fastgd.kernels.machine.simd import (
 
 AHEAD = 32  # the most rows between asking for a row and using it
 _LEAD = 6144  # the bytes between asking and using, when memory is read in order
+_ENTRIES_AHEAD = 512  # the same for sparse rows, in stored values
 
 
 @inline
@@ -162,6 +163,13 @@ def entries(X: Sparse, span: Span, k: int) -> range:
             prefetch(X.columns, place)
     row = row_at(span.order, span.start + k)
     return range(np.uintp(X.starts[row]), np.uintp(X.starts[row + np.uintp(1)]))
+
+
+@inline
+def request_entries(X: Sparse, place: int) -> None:
+    """Ask for later entries. Scattered reads of w keep the processor from doing that by itself."""
+    prefetch(X.values, place + _ENTRIES_AHEAD)
+    prefetch(X.columns, place + _ENTRIES_AHEAD)
 
 
 @inline

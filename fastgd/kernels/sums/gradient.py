@@ -47,7 +47,14 @@ from fastgd.kernels.rows import (
     short_columns,
     upcoming,
 )
-from fastgd.kernels.sums.products import Walk, column_values, fetch, multiply, row_products
+from fastgd.kernels.sums.products import (
+    Walk,
+    column_values,
+    fetch,
+    multiply,
+    row_products,
+    sparse_product,
+)
 
 # Weighted sums that follow the gradient of the coefficients, in the terms of losses.py. The last
 # two are the weight where the loss is curved, and the smoothing gap: by how much u z falls short
@@ -96,15 +103,21 @@ def _derive(products: Vector, k: int, count: int, at: _At, scratch: Scratch, sum
 
 
 @inline
+def _derive_products(count: int, at: _At, scratch: Scratch) -> Any:
+    """Turn the products in ``scratch.residuals`` into weighted derivatives, and return the sums."""
+    sums = _no_sums(at.theta)
+    for k in range(0, count, LANES):
+        products = load_first(scratch.residuals, k, count - k)
+        u, sums = _derive(products, k, count, at, scratch, sums)
+        store(scratch.residuals, k, u)
+    return sums
+
+
+@inline
 def _derive_tile(X: Rows, span: Span, at: _At, scratch: Scratch) -> Any:
     """Leave every row's weighted derivative in ``scratch.residuals``, and return the sums."""
     multiply(X, span, at.center, at.theta, at.ahead, scratch)
-    sums = _no_sums(at.theta)
-    for k in range(0, span.count, LANES):
-        products = load_first(scratch.residuals, k, span.count - k)
-        u, sums = _derive(products, k, span.count, at, scratch, sums)
-        store(scratch.residuals, k, u)
-    return sums
+    return _derive_products(span.count, at, scratch)
 
 
 @inline
@@ -184,13 +197,18 @@ def _add_coded(X: Coded, span: Span, at: _At, scratch: Scratch, out: Floats) -> 
 
 @_add_tile.register(Sparse)
 def _add_sparse(X: Sparse, span: Span, at: _At, scratch: Scratch, out: Floats) -> Any:
-    sums = _derive_tile(X, span, at, scratch)
-    for k in range(span.count if at.slopes else 0):
-        u = scratch.residuals[k]
-        for place in entries(X, span, k):
-            j, x = entry(X, place)
-            out[j] += u * x
-    return sums
+    # Each row is added back at once, which keeps arithmetic and waiting for memory evenly mixed.
+    for k in range(span.count):
+        places = entries(X, span, k)
+        product = scratch.residuals[k] = sparse_product(X, places, at.theta)
+        u = product + (at.intercept - scratch.targets[k])
+        if k >= at.plain:
+            u = scratch.weights[k] * derive(u, at.loss)[1]
+        if at.slopes and u != 0.0:
+            for place in places:
+                j, x = entry(X, place)
+                out[j] += u * x
+    return _derive_products(span.count, at, scratch)
 
 
 @inline

@@ -8,7 +8,7 @@ from fastgd.kernels.machine.jit import generic, inline, kernel
 from fastgd.kernels.machine.lanes import add_totals, outer
 from fastgd.kernels.machine.memory import itemsize
 from fastgd.kernels.machine.simd import AVX512, LANES, load, prefetch, steps, store, zeros
-from fastgd.kernels.rows import entries, entry, gather, gather_weights, row_at
+from fastgd.kernels.rows import entries, entry, gather, gather_weights, request_entries, row_at
 from fastgd.kernels.sums.products import fetch
 
 _ACROSS = 4 if AVX512 else 2  # 4 x _ACROSS running sums take half of the vector registers
@@ -104,13 +104,17 @@ def _add_sparse_squares(
     sums, squares, dense, weights = out[0], out[1], scratch.tile, scratch.weights
     for k in range(span.count):
         places = entries(X, span, k)
+        weight = weights[k]
         for place in places:
+            request_entries(X, np.int64(place))
             j, x = entry(X, place)
-            sums[j] += weights[k] * x
-            squares[j] += weights[k] * x * (x + 2.0 * dense[j])
-            if X.duplicates:
+            sums[j] += weight * x
+            squares[j] += weight * x * x
+        if X.duplicates:  # the square of a sum also has the products of its parts
+            for place in places:
+                j, x = entry(X, place)
+                squares[j] += 2.0 * weight * x * dense[j]
                 dense[j] += x
-        if X.duplicates:
             for place in places:
                 dense[X.columns[place]] = 0.0
     for t in range(data.y.width):

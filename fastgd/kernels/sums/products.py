@@ -45,6 +45,7 @@ from fastgd.kernels.rows import (
     locate,
     locate_short,
     request_ends,
+    request_entries,
     short_columns,
     upcoming,
 )
@@ -185,16 +186,35 @@ def _multiply_columns(
 fetch.register(Sparse)(lambda X, span, center, scratch: (0, center))
 
 
+@inline
+def _entry_product(X: Sparse, place: int, w: Floats) -> float:
+    j, x = entry(X, np.uintp(place))
+    return x * w[j]
+
+
+@inline
+def sparse_product(X: Sparse, places: range, w: Floats) -> float:
+    """The product of one row. Four running sums keep the additions from waiting for each other."""
+    a = b = c = d = 0.0
+    first, stop = np.int64(places.start), np.int64(places.stop)
+    whole = stop - (stop - first) % 4
+    for place in range(first, whole, 4):
+        request_entries(X, place)
+        a += _entry_product(X, place, w)
+        b += _entry_product(X, place + 1, w)
+        c += _entry_product(X, place + 2, w)
+        d += _entry_product(X, place + 3, w)
+    for place in range(whole, stop):
+        a += _entry_product(X, place, w)
+    return (a + b) + (c + d)
+
+
 @multiply.register(Sparse)
 def _multiply_sparse(
     X: Sparse, span: Span, center: Floats, w: Floats, ahead: int, scratch: Scratch
 ) -> None:
     for k in range(span.count):
-        total = 0.0
-        for place in entries(X, span, k):
-            j, x = entry(X, place)
-            total += x * w[j]
-        scratch.residuals[k] = total
+        scratch.residuals[k] = sparse_product(X, entries(X, span, k), w)
 
 
 @fetch.register(Coded)

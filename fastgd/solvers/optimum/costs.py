@@ -28,6 +28,7 @@ def pass_cost(source: Source, n_rows: int) -> float:
 
 
 def factor_cost(size: int) -> float:
+    """The cost of scaling and factoring a matrix of this size."""
     return size**3 / FACTOR_RATE + ENTRY_WORK * size * size + CALL
 
 

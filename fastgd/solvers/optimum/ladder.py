@@ -25,8 +25,9 @@ from fastgd.solvers.optimum.preconditioners.block import Block
 from fastgd.solvers.optimum.preconditioners.cholesky import Cholesky, Factorization
 from fastgd.solvers.optimum.preconditioners.diagonal import Diagonal
 from fastgd.solvers.optimum.preconditioners.elimination import factorize
+from fastgd.solvers.optimum.preconditioners.frequent import FrequentBlock, is_worth_a_block
 from fastgd.solvers.optimum.preconditioners.hessian import Hessian
-from fastgd.solvers.optimum.preconditioners.one_hot import Split, eliminate_one_hot
+from fastgd.solvers.optimum.preconditioners.one_hot import SAMPLE_ROWS, Split, eliminate_one_hot
 from fastgd.solvers.optimum.preconditioners.sketched import Sketched
 from fastgd.solvers.optimum.strategy import Strategy
 from fastgd.solvers.penalty import Penalty
@@ -125,11 +126,29 @@ class Ladder:
         assert rung is not None
         return rung
 
+    @property
+    def _can_split(self) -> bool:
+        source = self.hessian.source
+        return is_mostly_empty(source) and source.width >= _SPLIT_WIDTH and not source.has_factors
+
+    @lazy
+    def _sample(self) -> tuple[Hessian, Split] | None:
+        """The Hessian of a few sparse rows, and their split; if that takes no pass."""
+        table = self.hessian.source.in_memory
+        if table is None or not self._can_split:
+            return None
+        rows = table.spread(SAMPLE_ROWS).copy_terms()
+        hessian = replace(self.hessian.on_sample(rows), divisor=rows.weight)
+        return hessian, Split.find(hessian, rows.n_rows)
+
     @lazy
     def _split(self) -> Split | None:
-        source = self.hessian.source
-        is_worth_it = is_mostly_empty(source) and source.width >= _SPLIT_WIDTH
-        return Split.find(self.hessian) if is_worth_it and not source.has_factors else None
+        """A sample can show that terms are not one-hot, but not that they are."""
+        if self._sample is not None and not self._sample[1].is_one_hot:
+            return self._sample[1]
+        return (
+            Split.find(self.hessian, self.hessian.coordinates.n_rows) if self._can_split else None
+        )
 
     @lazy
     def exact(self) -> Kind | None:
@@ -233,7 +252,7 @@ class Ladder:
 
     @property
     def _can_sketch(self) -> bool:
-        """Whether the rows are dense numbers on the host, and their matrix is not needed at once."""
+        """Whether the rows are dense numbers on the host, and their matrix can wait."""
         source = self.hessian.source
         is_on_host = source.resident is source.in_memory
         is_dense = not (source.has_factors or is_mostly_empty(source))
@@ -258,22 +277,32 @@ class Ladder:
             yield Rung(MATRIX, hessian, None)
 
     def _smooth_rungs(self, variances: Moments) -> Iterator[Rung]:
-        """For many terms. Without a penalty only an exact inverse can prove anything."""
+        """For many sparse terms. Without a penalty only an exact inverse can prove anything."""
         hessian, matrix_passes = self.hessian, self.plan.moment_passes
-        if self._penalty:
+        may_be_one_hot = self._sample is None or self._sample[1].is_one_hot
+        if self._penalty and may_be_one_hot:  # it takes passes to find out
             yield Rung(DIAGONAL, hessian, variances, min(_DIAGONAL_PASSES, matrix_passes))
         exact = self.exact
         if exact is None or (exact is MATRIX and (self._penalty or not self.has_small_matrix)):
-            kind = DIAGONAL
-            if self._split is not None and len(self._split.dense_directions):
-                kind = Kind(
-                    partial(Block, directions=self._split.dense_directions),
-                    is_diagonal=True,
-                    is_exact=False,
-                )
-            yield Rung(kind, hessian, variances, matrix_passes)
+            for kind in self._inexact_kinds():
+                yield Rung(kind, hessian, variances, matrix_passes)
         if exact is not None:
             yield Rung(exact, hessian, variances if exact.is_diagonal else None)
+
+    def _inexact_kinds(self) -> Iterator[Kind]:
+        """The frequent terms as a block if they are correlated, and then the dense ones exactly."""
+        split = self._split
+        if split is None:
+            yield DIAGONAL
+            return
+        has_block = bool(split.frequent.size)
+        if self._sample is not None:
+            has_block = is_worth_a_block(split.frequent, self._sample[0])
+        frequent = partial(FrequentBlock, split.frequent)
+        yield Kind(frequent, True, is_exact=False, can_prove=False) if has_block else DIAGONAL
+        if split.dense_entries.size:
+            block = partial(Block, directions=split.dense_directions)
+            yield Kind(block, is_diagonal=True, is_exact=False)
 
     def _l1_rungs(self, variances: Moments) -> Iterator[Rung]:
         """For many terms. Sparse passes are cheap, and sparse columns seldom much correlated."""

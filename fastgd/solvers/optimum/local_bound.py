@@ -9,13 +9,13 @@ import math
 
 from fastgd.kernels.machine.arrays import Indices
 from fastgd.solvers.optimum import stopping
+from fastgd.solvers.optimum.costs import pass_cost
 from fastgd.solvers.optimum.ladder import Kind
-from fastgd.solvers.optimum.methods.working_set import on_terms
 from fastgd.solvers.optimum.point import Point
 from fastgd.solvers.optimum.preconditioners.base import Preconditioner
+from fastgd.solvers.optimum.preconditioners.cholesky import on_terms
 from fastgd.solvers.optimum.preconditioners.hessian import Hessian, Weighting
 from fastgd.solvers.optimum.stopping import NO_BOUND, Gap
-from fastgd.solvers.optimum.costs import pass_cost
 from fastgd.solvers.optimum.target import Target
 
 # A row of average weight must lie this share of the way to the middle of its curved range.

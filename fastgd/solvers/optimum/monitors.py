@@ -11,7 +11,7 @@ from fastgd.solvers.optimum.descent import Descent, Verdict
 from fastgd.solvers.optimum.ladder import WORKING_SET
 from fastgd.solvers.optimum.local_bound import LocalBound
 from fastgd.solvers.optimum.methods.base import Method
-from fastgd.solvers.optimum.methods.working_set import on_terms
+from fastgd.solvers.optimum.preconditioners.cholesky import on_terms
 from fastgd.solvers.optimum.stopping import Gap
 
 _EAGERNESS = 4.0  # a duality gap is computed this much sooner than it is expected to suffice

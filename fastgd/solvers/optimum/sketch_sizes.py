@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fastgd.data.source import Source
 from fastgd.solvers.optimum import costs
+from fastgd.solvers.optimum.spectrum import REDUCTION
 
 _WORKING_BYTES = 800 * 10**6  # more than this is taken only for the largest sketch that fits
 _FIRST_PASSES = 8  # what the first short sketch may cost: a fraction of the descent that follows
@@ -12,7 +13,6 @@ _SHORT_PASSES = 50  # what descent commonly takes with a short sketch
 _SHORT_SHARE = 0.7  # of the terms or rows; nearer to square, a sketch is ill-conditioned itself
 _SHORT_GAIN = 0.5  # of the cost with full rank, since a short sketch may be of no help at all
 _LEAST_PASSES = 6  # with all the rows: for the variances, the start, the rounding and the proof
-_REDUCTION = 1e-13  # of the gap, from a best constant to a proof by the ridge
 
 
 class Sketch(NamedTuple):
@@ -34,7 +34,7 @@ def full_rank(source: Source, n_rows: int) -> Sketch:
     while size < n_rows:
         # Each step shrinks the gap by the sketch's squared relative error.
         shrink = source.width / size * (1 - size / n_rows)
-        descent = _LEAST_PASSES + math.log(_REDUCTION) / math.log(shrink)
+        descent = _LEAST_PASSES + math.log(REDUCTION) / math.log(shrink)
         choices.append(_priced(source, n_rows, size, descent))
         size += size // 2
     return min(choices, key=lambda choice: choice.passes)

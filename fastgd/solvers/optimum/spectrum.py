@@ -5,11 +5,13 @@ import math
 import numpy as np
 
 from fastgd.data.memory.table import Table
+from fastgd.kernels.machine.arrays import EPS
 from fastgd.solvers.optimum.preconditioners.diagonal import reciprocals
+from fastgd.solvers.optimum.stopping import ASSUMED_EIGENVALUE
 
 _ROWS = 128
 _OUTLIERS = 8  # large eigenvalues, each of which costs conjugate gradients only a step or two
-_STEPS_PER_ROOT = 6.0  # they gain ten digits of the objective in this many times sqrt(condition)
+REDUCTION = 1e-12  # of the gap, from a best constant to the default tolerance
 
 
 def diagonal_passes(table: Table, ridge: float, fit_intercept: bool) -> float:
@@ -41,4 +43,8 @@ def diagonal_passes(table: Table, ridge: float, fit_intercept: bool) -> float:
     largest = math.sqrt(correlation) * (1 + root) ** 2
     least = (1 - root) ** 2 / math.sqrt(correlation)
     shift = float(np.median(ridge * reciprocals(squares)))
-    return _STEPS_PER_ROOT * math.sqrt((largest + shift) / max(least + shift, 1e-300))
+    condition = (largest + shift) / max(least + shift, EPS)
+    # A proof by the ridge takes the gap for that of the flattest direction that there could be.
+    reduction = REDUCTION * min(1.0, max(shift, ASSUMED_EIGENVALUE))
+    rate = (math.sqrt(condition) - 1) / (math.sqrt(condition) + 1)
+    return _OUTLIERS + math.log(reduction) / (2 * math.log(max(rate, EPS)))

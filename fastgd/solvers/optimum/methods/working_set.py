@@ -7,23 +7,17 @@ that violate the KKT conditions most.
 import numpy as np
 
 from fastgd.kernels.losses import SQUARED
-from fastgd.kernels.machine.arrays import Floats, Indices
+from fastgd.kernels.machine.arrays import Floats
 from fastgd.lazy import lazy
 from fastgd.solvers.optimum.methods.base import Method
 from fastgd.solvers.optimum.methods.proximal_newton import ProximalNewton
 from fastgd.solvers.optimum.preconditioners.base import Preconditioner
-from fastgd.solvers.optimum.preconditioners.cholesky import Cholesky
-from fastgd.solvers.optimum.preconditioners.hessian import Hessian
+from fastgd.solvers.optimum.preconditioners.cholesky import on_terms
 from fastgd.solvers.optimum.target import Evaluating
 
 MAX_TERMS = 2048  # beyond this, the lasso on the set takes seconds
 _MAX_SUPPORT = 0.9 * MAX_TERMS  # which leaves room for others to enter
 _NEWCOMERS = 32  # that may enter at once, beyond as many as the support has
-
-
-def on_terms(hessian: Hessian, terms: Indices) -> Cholesky:
-    """The Hessian of only these terms, in one pass."""
-    return Cholesky(hessian, hessian.term_moments(terms), covered=terms)
 
 
 class WorkingSet(Method):

@@ -157,3 +157,8 @@ class Cholesky(Factorization):
         weighted = self.moments.magnitudes[self._places]
         magnitudes[self.terms] = np.maximum(magnitudes[self.terms], weighted)
         return magnitudes
+
+
+def on_terms(hessian: Hessian, terms: Indices) -> Cholesky:
+    """The Hessian of only these terms, in one pass."""
+    return Cholesky(hessian, hessian.term_moments(terms), covered=terms)

@@ -1,4 +1,4 @@
-"""Cholesky's factorisation by tiles, on the package's threads, with the same bits for any number."""
+"""Cholesky's factorisation by tiles, with the same bits for any number of threads."""
 
 from scipy.linalg import get_blas_funcs, lapack
 
