@@ -22,6 +22,7 @@ from fastgd.kernels.machine.simd import (
 
 AHEAD = 32  # the most rows between asking for a row and using it
 _LEAD = 6144  # the bytes between asking and using, when memory is read in order
+ROW_LEAD = 128  # the same along each of several long rows, in values
 _ENTRIES_AHEAD = 512  # the same for sparse rows, in stored values
 
 

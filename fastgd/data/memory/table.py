@@ -20,11 +20,11 @@ from fastgd.data.memory.features import (
 from fastgd.data.memory.parts import Pass
 from fastgd.data.memory.selection import Selection
 from fastgd.data.memory.tiles import Tiling, make_scratch, tiling_for_moments, tiling_for_sums
-from fastgd.data.moments import Moments, surveyed
+from fastgd.data.moments import MAX_MOMENT_WIDTH, Moments, surveyed
 from fastgd.data.polynomial import Basis
 from fastgd.data.source import Chunk, costs_on_cpu, is_mostly_empty, product_work
 from fastgd.kernels.covariance import SPARSE_FAR
-from fastgd.kernels.layouts import Columns, Data, Dense, Rows, Sparse
+from fastgd.kernels.layouts import IN_ORDER, Columns, Data, Dense, Rows, Sparse
 from fastgd.kernels.losses import SQUARED, LossShape
 from fastgd.kernels.machine.arrays import Floats, Indices, padded
 from fastgd.kernels.machine.simd import LANES
@@ -32,6 +32,16 @@ from fastgd.kernels.sums import exact, gradient, lengths, moments
 from fastgd.lazy import lazy
 
 T = TypeVar("T")
+_PACKED_WIDTH = 512  # beyond it, a tile leaves the cache, and variances are quicker without one
+_GATHERED_SHARE = 1 / 16  # of the terms; with fewer that are not zero, only those are multiplied
+
+
+def _support(thetas: Floats) -> Indices:
+    """The terms whose coefficients may not be zero, if they are few. Otherwise none are listed."""
+    is_used = thetas[:, :-1].any(axis=0)
+    is_used[0] = True  # so that the list is not empty
+    is_few = np.count_nonzero(is_used) < _GATHERED_SHARE * len(is_used)
+    return np.flatnonzero(is_used) if is_few else IN_ORDER
 
 
 class Table(Selection):
@@ -93,8 +103,8 @@ class Table(Selection):
         rows = np.array([0, last // 2, last], np.int64)
         rows = pool[rows] if pool.size else rows
         three = np.concatenate([self.features.few(rows), self.y[rows]], axis=1, dtype=np.float64)
-        three.sort(axis=0)
-        return three[1]
+        a, b, c = three
+        return np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
 
     @lazy
     def sparse_rows(self) -> Sparse | None:
@@ -155,7 +165,10 @@ class Table(Selection):
         rows, d = self._pass_for_sums(slopes or len(thetas) > 3)[1], self.width
         X, shape = data.X, (len(thetas), padded(d + gradient.SUMS))
         at = center_for(X, center), uncentered(X, center, thetas), np.array(losses), slopes
-        sums = rows.total(gradient.gradient, (data, *at), shape, self.row_work * len(thetas))
+        # Without slopes, NaN would go unseen in the columns that a support leaves out.
+        is_long = slopes and type(X) is Dense and d > _PACKED_WIDTH
+        arguments = data, *at, _support(thetas) if is_long else IN_ORDER
+        sums = rows.total(gradient.gradient, arguments, shape, self.row_work * len(thetas))
         if not all_finite(sums[:, : d + gradient.SUM_UZ + 1]):
             self.check_values()
         if slopes and (left := left_to_center(X, center)) is not None:
@@ -199,6 +212,8 @@ class Table(Selection):
             X = self.sparse_rows
             origin = np.append(np.zeros(d) if X.shift is None else X.shift, origin[d:])
             fixed = d
+        elif diagonal and type(self.features.rows) is Dense and d > _PACKED_WIDTH:
+            X = self.features.rows
         found = surveyed(
             lambda at: self._measure(X, at, diagonal), origin, self.check_values, fixed
         )
@@ -213,10 +228,12 @@ class Table(Selection):
         whole = features.terms.whole if features.terms else None
         held = float(self.width)  # values for each row, while a block is made
         if isinstance(features.rows, Sparse):
-            held = self.row_entries / 8  # long blocks, since each costs a matrix of products
+            held = self.row_entries / 8
         elif whole is not None and not self.rows.size:
             held = len(terms)
-        size = int(BLOCK_VALUES // max(held, 0.125)) + 1
+        # Each block has a matrix of products to merge, and may as well be a few times its size.
+        values = max(BLOCK_VALUES, min(4 * len(terms) ** 2, MAX_MOMENT_WIDTH**2))
+        size = int(values // max(held, 0.125)) + 1
         for start in range(0, self.n_rows, size):
             stop = min(start + size, self.n_rows)
             rows = self.rows[start:stop] if self.rows.size else slice(start, stop)
@@ -230,6 +247,15 @@ class Table(Selection):
         """A table of only these terms."""
         blocks = list(self._term_blocks(terms))
         return blocks[0] if len(blocks) == 1 else blocks[0].stack(blocks[1:])
+
+    def weighted_columns(self, terms: Indices) -> Any:
+        """Some sparse terms as CSC. Each row is times sqrt(its share of weight)."""
+        assert self.features.terms is not None
+        rows = self.features.terms.whole[:, terms]
+        columns = (rows[self.rows] if self.rows.size else rows).tocsc()
+        shares = (self.row_weights[columns.indices] if self.weights.size else 1.0) / self.weight
+        columns.data = columns.data * np.sqrt(shares, dtype=np.float64)
+        return columns
 
     def term_moments(self, terms: Indices) -> Moments:
         """The moments of only these terms, and of the targets."""

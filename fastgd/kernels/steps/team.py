@@ -35,9 +35,8 @@ def _work(data: Data, order: Indices, team: Team, part: int, scratch: Scratch) -
     count, parts = team.board[COUNT], len(team.parts)
     first, last = count * part // parts, count * (part + 1) // parts
     span = Span(order, team.board[START] + first, last - first)
-    add_gradient(
-        data, span, team.center, team.theta, team.loss, True, scratch, team.parts[part : part + 1]
-    )
+    no_support, out = order[:0], team.parts[part : part + 1]
+    add_gradient(data, span, team.center, team.theta, team.loss, True, no_support, scratch, out)
 
 
 @inline

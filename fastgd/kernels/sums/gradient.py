@@ -38,6 +38,7 @@ from fastgd.kernels.machine.simd import (
     zeros,
 )
 from fastgd.kernels.rows import (
+    ROW_LEAD,
     centered,
     entries,
     entry,
@@ -73,6 +74,7 @@ class _At(NamedTuple):
     plain: int  # the leading rows whose derivative is just their residual
     ahead: int
     slopes: bool  # whether the gradient is wanted, or only the sums
+    support: Indices  # if not empty, the only terms whose coefficients may not be zero
 
 
 @generic
@@ -139,8 +141,28 @@ def _add_rows(X: Dense, count: int, at: _At, walk: Walk, scratch: Scratch, out: 
     return sums
 
 
+@inline
+def _add_by_support(X: Dense, count: int, at: _At, scratch: Scratch, out: Floats) -> Any:
+    """For few coefficients that are not zero. Long rows are then read once, not twice."""
+    for k in range(count):
+        row, total = X.values[scratch.offsets[k] :], 0.0
+        for j in at.support:
+            total += (row[j] - (at.center[j] if at.center.size else 0.0)) * at.theta[j]
+        scratch.residuals[k] = total
+    sums = _derive_products(count, at, scratch)
+    for k in range(0, count, LANES):
+        rows, u = read(scratch.offsets, k, LANES), read(scratch.residuals, k, LANES)
+        for j in range(0, X.width, LANES):
+            prefetch(X.values, plus(rows, j + ROW_LEAD))
+            x = centered(X, rows, j, X.width - j, at.center, at.center.size > 0)
+            store(out, j, add_rows(load(out, j), x * u))
+    return sums
+
+
 @_add_tile.register(Dense)
 def _add_dense(X: Dense, span: Span, at: _At, scratch: Scratch, out: Floats) -> Any:
+    if at.support.size:
+        return _add_by_support(X, span.count, at, scratch, out)
     if not at.slopes:
         return _derive_tile(X, span, at, scratch)
     if at.ahead:
@@ -219,6 +241,7 @@ def add_gradient(
     thetas: Floats,
     losses: Floats,
     slopes: bool,
+    support: Indices,
     scratch: Scratch,
     out: Floats,
 ) -> None:
@@ -236,7 +259,7 @@ def add_gradient(
             gather(data.y, min(t, data.y.width - 1), span, scratch.targets)
             loss, total = LossShape(*read(losses, 4 * t, 4)), out[t][X.width :]
             plain = span.count - span.count % LANES if is_squared(loss) and not weighted else 0
-            at = _At(left, thetas[t], thetas[t, X.width], loss, plain, ahead, slopes)
+            at = _At(left, thetas[t], thetas[t, X.width], loss, plain, ahead, slopes, support)
             u, uz, uu, curved, gap = _add_tile(X, span, at, scratch, out[t])
             add_totals(total, SUM_U, u)
             add_totals(total, SUM_UZ, uz)
@@ -253,6 +276,7 @@ def gradient(
     thetas: Floats,
     losses: Floats,
     slopes: bool,
+    support: Indices,
     order: Indices,
     start: int,
     stop: int,
@@ -261,4 +285,4 @@ def gradient(
 ) -> None:
     """``add_gradient`` over positions ``start`` to ``stop``."""
     rows = Span(order, start, stop - start)
-    add_gradient(data, rows, center, thetas, losses, slopes, scratch, out)
+    add_gradient(data, rows, center, thetas, losses, slopes, support, scratch, out)

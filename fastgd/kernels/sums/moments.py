@@ -2,13 +2,32 @@
 
 import numpy as np
 
-from fastgd.kernels.layouts import Columns, Data, Dense, Narrow, Scratch, Span, Sparse, Staged
+from fastgd.kernels.layouts import Columns, Data, Dense, Narrow, Rows, Scratch, Span, Sparse, Staged
 from fastgd.kernels.machine.arrays import Array, Floats, Indices
 from fastgd.kernels.machine.jit import generic, inline, kernel
-from fastgd.kernels.machine.lanes import add_totals, outer
+from fastgd.kernels.machine.lanes import add_rows, add_totals, outer
 from fastgd.kernels.machine.memory import itemsize
-from fastgd.kernels.machine.simd import AVX512, LANES, load, prefetch, steps, store, zeros
-from fastgd.kernels.rows import entries, entry, gather, gather_weights, request_entries, row_at
+from fastgd.kernels.machine.simd import (
+    AVX512,
+    LANES,
+    load,
+    plus,
+    prefetch,
+    read,
+    steps,
+    store,
+    zeros,
+)
+from fastgd.kernels.rows import (
+    ROW_LEAD,
+    centered,
+    entries,
+    entry,
+    gather,
+    gather_weights,
+    request_entries,
+    row_at,
+)
 from fastgd.kernels.sums.products import fetch
 
 _ACROSS = 4 if AVX512 else 2  # 4 x _ACROSS running sums take half of the vector registers
@@ -66,15 +85,16 @@ def _add_squares(count: int, tile: Array, pitch: int, size: int, out: Floats) ->
 
 @generic
 def _add_tile(
-    X: Staged | Sparse, data: Data, span: Span, y0: Floats, scratch: Scratch, out: Floats
+    X: Rows, data: Data, span: Span, origin: Floats, scratch: Scratch, out: Floats
 ) -> None:
     """Add one fetched span, whose weights are in ``scratch``."""
 
 
 @_add_tile.register(Staged)
 def _add_staged(
-    X: Staged, data: Data, span: Span, y0: Floats, scratch: Scratch, out: Floats
+    X: Staged, data: Data, span: Span, origin: Floats, scratch: Scratch, out: Floats
 ) -> None:
+    y0 = origin[X.width :]
     tile, pitch, weights = scratch.tile, scratch.pitch, scratch.weights
     size, end = X.width + data.y.width + 1, span.count + -span.count % (2 * LANES)
     for t in range(data.y.width):
@@ -98,6 +118,38 @@ def _add_staged(
 
 
 @inline
+def _add_target_squares(data: Data, span: Span, y0: Floats, scratch: Scratch, out: Floats) -> None:
+    """The sums and squares of the targets, and the weight, for rows that are not in a tile."""
+    sums, squares, d = out[0], out[1], data.X.width
+    for t in range(data.y.width):
+        gather(data.y, t, span, scratch.targets)
+        total = first = second = zeros(1, out)
+        for k in range(0, span.count, LANES):
+            weight, y = load(scratch.weights, k), load(scratch.targets, k) - y0[t]
+            total, first, second = total + weight, first + weight * y, second + weight * y * y
+        add_totals(sums, d + t, first)
+        add_totals(squares, d + t, second)
+        add_totals(sums, d + data.y.width, total * (0.0 if t else 1.0))
+
+
+@_add_tile.register(Dense)
+def _add_dense_squares(
+    X: Dense, data: Data, span: Span, origin: Floats, scratch: Scratch, out: Floats
+) -> None:
+    """Only sums and squares, of long rows, which are read where they lie."""
+    sums, squares = out[0], out[1]
+    for k in range(0, span.count, LANES):
+        rows, weights = read(scratch.offsets, k, LANES), read(scratch.weights, k, LANES)
+        for j in range(0, X.width, LANES):
+            prefetch(X.values, plus(rows, j + ROW_LEAD))
+            x = centered(X, rows, j, X.width - j, origin, True)
+            weighted = x * weights
+            store(sums, j, add_rows(load(sums, j), weighted))
+            store(squares, j, add_rows(load(squares, j), weighted * x))
+    _add_target_squares(data, span, origin[X.width :], scratch, out)
+
+
+@inline
 def _add_sparse_squares(
     X: Sparse, data: Data, span: Span, y0: Floats, scratch: Scratch, out: Floats
 ) -> None:
@@ -117,15 +169,7 @@ def _add_sparse_squares(
                 dense[j] += x
             for place in places:
                 dense[X.columns[place]] = 0.0
-    for t in range(data.y.width):
-        gather(data.y, t, span, scratch.targets)
-        total = first = second = zeros(1, out)
-        for k in range(0, span.count, LANES):
-            weight, y = load(weights, k), load(scratch.targets, k) - y0[t]
-            total, first, second = total + weight, first + weight * y, second + weight * y * y
-        add_totals(sums, X.width + t, first)
-        add_totals(squares, X.width + t, second)
-        add_totals(sums, X.width + data.y.width, total * (0.0 if t else 1.0))
+    _add_target_squares(data, span, y0, scratch, out)
 
 
 @inline
@@ -158,8 +202,9 @@ def _add_sparse_products(
 
 @_add_tile.register(Sparse)
 def _add_sparse(
-    X: Sparse, data: Data, span: Span, y0: Floats, scratch: Scratch, out: Floats
+    X: Sparse, data: Data, span: Span, origin: Floats, scratch: Scratch, out: Floats
 ) -> None:
+    y0 = origin[X.width :]
     if len(out) == 2:
         _add_sparse_squares(X, data, span, y0, scratch, out)
     else:
@@ -184,4 +229,4 @@ def moments(
         span = Span(order, first, min(scratch.rows, stop - first))
         fetch(data.X, span, origin, scratch)
         gather_weights(data.weights, span, scratch.weights)
-        _add_tile(data.X, data, span, origin[data.X.width :], scratch, out)
+        _add_tile(data.X, data, span, origin, scratch, out)

@@ -19,6 +19,7 @@ from fastgd.solvers.optimum.methods.base import Method
 from fastgd.solvers.optimum.methods.orthant_wise import OrthantWise
 from fastgd.solvers.optimum.methods.proximal_newton import ProximalNewton
 from fastgd.solvers.optimum.methods.shrinking import Shrinking
+from fastgd.solvers.optimum.methods.sparse_working_set import SparseWorkingSet
 from fastgd.solvers.optimum.methods.working_set import WorkingSet
 from fastgd.solvers.optimum.preconditioners.base import Preconditioner
 from fastgd.solvers.optimum.preconditioners.block import Block
@@ -34,6 +35,7 @@ from fastgd.solvers.penalty import Penalty
 
 _DIAGONAL_PASSES = 50  # twice what a diagonal takes on sparse columns that are little correlated
 _ORTHANT_WISE_PASSES = 200  # the same with an L1 penalty
+_SPARSE_SET_PASSES = 30  # likewise, where each pass follows many steps on a working set
 _CHECKING_PASSES = 3  # for a start that should already be the answer
 _ELIMINATION_PASSES = 4  # for variances, and two rounds on a few dense terms
 # Without a penalty, only the exact matrix proves a fit. Up to this many passes, that is worth more
@@ -64,6 +66,7 @@ MATRIX = Kind(
 L1_MATRIX = Kind(Cholesky, is_diagonal=False, is_exact=True)  # only its support is ever factored
 DIAGONAL = Kind(Diagonal, is_diagonal=True, is_exact=False, l1_method=OrthantWise, can_prove=False)
 SHRINKING = Kind(Diagonal, is_diagonal=True, is_exact=False, l1_method=Shrinking, can_prove=False)
+SPARSE_SET = Kind(Diagonal, True, is_exact=False, l1_method=SparseWorkingSet, can_prove=False)
 WORKING_SET = Kind(Diagonal, is_diagonal=True, is_exact=False, l1_method=WorkingSet)
 
 
@@ -307,11 +310,16 @@ class Ladder:
     def _l1_rungs(self, variances: Moments) -> Iterator[Rung]:
         """For many terms. Sparse passes are cheap, and sparse columns seldom much correlated."""
         hessian, matrix_passes = self.hessian, self.plan.moment_passes
-        if is_mostly_empty(hessian.source):
-            can_shrink = hessian.source.in_memory is not None and not hessian.source.has_factors
-            kind = SHRINKING if can_shrink else DIAGONAL
-            yield Rung(kind, hessian, variances, _ORTHANT_WISE_PASSES)
+        source, without_matrix = hessian.source, DIAGONAL
+        if self.plan.has_sparse_sets:
+            without_matrix = SPARSE_SET
+            yield Rung(SPARSE_SET, hessian, variances, _SPARSE_SET_PASSES)
+        elif is_mostly_empty(source):
+            can_shrink = source.in_memory is not None and not source.has_factors
+            yield Rung(
+                SHRINKING if can_shrink else DIAGONAL, hessian, variances, _ORTHANT_WISE_PASSES
+            )
         yield Rung(WORKING_SET, hessian, variances)
-        yield Rung(DIAGONAL, hessian, variances, matrix_passes)
+        yield Rung(without_matrix, hessian, variances, matrix_passes)
         if matrix_passes < math.inf and self._has_term_matrix:
             yield Rung(L1_MATRIX, hessian, None)

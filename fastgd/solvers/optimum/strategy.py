@@ -22,6 +22,7 @@ _L1_LEVELS = 1024  # beyond this many terms, a lasso on their matrix is slower t
 _SAMPLE_GAIN = 0.85  # a sample must cost under this share of the whole matrix, being less sure
 _ROWS_PER_TERM = 4  # the fewest in a sample, which leave its eigenvalues within a factor of 9
 _UNEVEN = 12  # times the mean squared length of a row, which no row of normal values reaches
+_CACHED_ROWS = 2**15  # with more, threaded passes on rows beat one thread on columns
 _SKETCH_GAIN = 0.8  # like _SAMPLE_GAIN; a sketch also cannot prove what it finds
 _DESCENT_PASSES = (
     100  # with a smaller max_iter, a matrix is preferred to a descent that may not end
@@ -40,6 +41,7 @@ class Strategy(NamedTuple):
     sample_passes: int = 0
     is_short: bool = False  # whether that matrix is of the products of the rows, not of the terms
     diagonal_passes: float = math.inf  # what a diagonal is expected to take on dense rows
+    has_sparse_sets: bool = False  # whether an L1 fit works on copies of sparse columns
 
 
 def choose(
@@ -69,7 +71,11 @@ def choose(
         return Strategy("moments" if is_small else "diagonal", ratio)
     if is_mostly_empty(source):
         affordable = _SPARSE_PASSES if penalty.is_smooth else _SPARSE_L1_PASSES
-        return Strategy("moments" if is_small and ratio < affordable else "diagonal", ratio)
+        if is_small and ratio < affordable:
+            return Strategy("moments", ratio)
+        is_lasso = objective.loss.is_quadratic and not penalty.is_smooth
+        has_sets = is_lasso and m <= max(d, _CACHED_ROWS) and rows.sparse_pattern() is not None
+        return Strategy("diagonal", ratio, has_sparse_sets=has_sets)
     if not penalty.is_smooth and (d > max(m, _SMALL_L1_WIDTH) or not is_small):
         return Strategy("diagonal", ratio)
 

@@ -4,6 +4,8 @@ Coordinate descent is quick to find which coefficients are zero and the signs of
 to finish on correlated columns. With the signs known, one linear solve finishes.
 """
 
+from typing import Literal
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -16,7 +18,13 @@ _SWEEPS = 4, 50  # in a round: at least and at most
 _SWEEP_WORK = 2**26  # products that a round may spend on sweeps
 _SOLVE_WORK = 2**30  # and on factorisations
 _MAX_INVERSE = 1e7  # a larger diagonal entry of the inverse would cost a downdate half its digits
-_MAX_HELD = 64  # downdates, after which a new factorisation is cheaper
+_MAX_HELD = 64  # downdates, or a quarter of the columns, after which a new factor is cheaper
+_LEAST_SOLVES = (
+    3  # in a round: one to find that columns are collinear, one to drop some, one to end
+)
+# With more coefficients than rows, many must go. This ridge lets one factorisation drop them all.
+_WALKING_RIDGE = 10 / _MAX_INVERSE
+_Ending = Literal["arrived", "collinear", "unfinished"]
 
 
 class Lasso:
@@ -49,38 +57,44 @@ class Lasso:
         (active,) = w.nonzero()
         block = self.hessian.take(active, 0).take(active, 1)
         slope = (g + np.copysign(limits, w))[active]
-        for _ in range(max(1, _SOLVE_WORK // max(1, len(active)) ** 3)):
+        ridge = _RIDGE
+        for _ in range(max(_LEAST_SOLVES, _SOLVE_WORK // max(1, len(active)) ** 3)):
             if not active.size:
                 return
             shifted, start = block.copy(), w[active]
-            shifted.flat[:: len(active) + 1] += _RIDGE
+            shifted.flat[:: len(active) + 1] += ridge
             lower, step, failed = lapack.dposv(shifted.T, -slope, lower=1, overwrite_a=1)
             if failed:
                 return
-            w[active], arrived = _walk(start, step, lower)
-            if arrived:
+            w[active], ending = _walk(start, step, lower)
+            if ending == "arrived" and ridge == _RIDGE:
                 return
+            if ending != "unfinished":
+                ridge = _WALKING_RIDGE if ending == "collinear" else _RIDGE
             stay, slope = w[active] != 0, slope + block @ (w[active] - start)
             active, slope, block = active[stay], slope[stay], block[stay].compress(stay, 1)
 
 
-def _walk(w: Floats, step: Floats, lower: Floats) -> tuple[Floats, bool]:
-    """Follow a Newton step, holding each coefficient that reaches zero there. Say if it arrived.
+def _walk(w: Floats, step: Floats, lower: Floats) -> tuple[Floats, _Ending]:
+    """Follow a Newton step, holding each coefficient that reaches zero there. Say how it ended.
 
     To hold one is to subtract a column of the inverse, which spares a new factorisation. Nearly
     collinear columns would lose too many digits that way, so their walk ends at the first zero.
     """
-    held = np.empty((0, len(w)))  # the inverse has lost held.T @ held
-    while (crossing := ((w + step) * w < 0).nonzero()[0]).size:
+    held = np.empty((max(_MAX_HELD, len(w) // 4), len(w)))  # the inverse has lost held.T @ held
+    for count in range(len(held)):
+        (crossing,) = ((w + step) * w < 0).nonzero()
+        if not crossing.size:
+            return w + step, "arrived"
         shares = -w[crossing] / step[crossing]
         j, share = crossing[shares.argmin()], shares.min()
         moved = w + share * step
         moved[j] = 0.0
         w, step = moved * (moved * w > 0), (1.0 - share) * step
         column = solve_factored(lower, 1.0 * (np.arange(len(w)) == j))
-        if column[j] > _MAX_INVERSE or len(held) == _MAX_HELD:
-            return w, False
-        column -= held[:, j] @ held
-        held = np.vstack([held, column / np.sqrt(column[j])])
+        if column[j] > _MAX_INVERSE:
+            return w, "collinear"
+        column -= held[:count, j] @ held[:count]
+        held[count] = column / np.sqrt(column[j])
         step = (step - column * (step[j] / column[j])) * (w != 0)
-    return w + step, True
+    return w, "unfinished"

@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from fastgd.kernels.machine.arrays import Indices
+from fastgd.solvers.optimum.methods import screening
 from fastgd.solvers.optimum.methods.orthant_wise import OrthantWise
 from fastgd.solvers.optimum.preconditioners.diagonal import Diagonal
 from fastgd.solvers.optimum.target import Evaluating, Target
 
-_NEAR_ENTERING = 0.8  # share of l1; a zero with a steeper slope is copied in case it enters
 _MAX_SHARE = 0.4  # of the terms; copying more of them would not repay itself
 _RUN_GAIN = 1e-3  # a run on the copy ends once its predicted decrease has fallen to this share
 _RUN_STEPS = 40  # or after this many steps
@@ -74,7 +74,7 @@ class Shrinking(OrthantWise):
             entering[self._copy.terms] = False
             self._copy = None if entering.any() else self._copy
         if self._copy is None:
-            terms = np.flatnonzero((slopes > _NEAR_ENTERING * l1) | (point.theta[:-1] != 0))
+            terms = screening.in_play(point, l1)
             if not 0 < len(terms) <= _MAX_SHARE * len(slopes):
                 return (yield from super().step())
             self._copy = _Copy(self, terms)

@@ -7,17 +7,18 @@ that violate the KKT conditions most.
 import numpy as np
 
 from fastgd.kernels.losses import SQUARED
-from fastgd.kernels.machine.arrays import Floats
+from fastgd.kernels.machine.arrays import Floats, Indices
 from fastgd.lazy import lazy
+from fastgd.solvers.optimum.methods import screening
 from fastgd.solvers.optimum.methods.base import Method
 from fastgd.solvers.optimum.methods.proximal_newton import ProximalNewton
-from fastgd.solvers.optimum.preconditioners.base import Preconditioner
 from fastgd.solvers.optimum.preconditioners.cholesky import on_terms
+from fastgd.solvers.optimum.preconditioners.diagonal import Diagonal
 from fastgd.solvers.optimum.target import Evaluating
 
 MAX_TERMS = 2048  # beyond this, the lasso on the set takes seconds
 _MAX_SUPPORT = 0.9 * MAX_TERMS  # which leaves room for others to enter
-_NEWCOMERS = 32  # that may enter at once, beyond as many as the support has
+_NEWCOMERS = 256  # that may enter at once, beyond as many as the support has
 
 
 class WorkingSet(Method):
@@ -28,7 +29,8 @@ class WorkingSet(Method):
     _is_stale = True  # whether the next step should choose a new set
 
     @lazy
-    def _diagonal(self) -> Preconditioner:
+    def _diagonal(self) -> Diagonal:
+        assert isinstance(self.preconditioner, Diagonal)
         return self.preconditioner
 
     def propose(self) -> float:
@@ -44,16 +46,22 @@ class WorkingSet(Method):
             return float(outside.sum())
         return self._inner.propose() + float(outside.sum())
 
+    def _next_set(self, support: int) -> Indices:
+        """The support, and as many again; but few more than the rows, which limit the support."""
+        spare_rows = max(0, self.target.coordinates.n_rows - support)
+        size = min(support + min(support, spare_rows) + _NEWCOMERS, MAX_TERMS)
+        terms = screening.working_set(
+            self.point, self.target.penalty.l1, self._diagonal.inverse, size
+        )
+        return terms if terms.size else np.zeros(1, np.int64)  # a matrix needs some term
+
     def step(self) -> Evaluating[float]:
         """Renew the set if others want to enter it, and take a proximal Newton step."""
         if self._inner is None or self._is_stale:
-            in_support = self.point.theta[:-1] != 0
-            size = int(in_support.sum())
-            if size > _MAX_SUPPORT:
+            support = int(np.count_nonzero(self.point.theta[:-1]))
+            if support > _MAX_SUPPORT:
                 return 0.0
-            scores = np.where(in_support, np.inf, self._gains[:-1])
-            size = max(1, min(int(np.count_nonzero(scores)), 2 * size + _NEWCOMERS, MAX_TERMS))
-            terms = np.sort(np.argpartition(-scores, size - 1)[:size])
+            terms = self._next_set(support)
             self.preconditioner = on_terms(self._diagonal.hessian, terms)
             self._inner = ProximalNewton(self.target, self.point, self.preconditioner, self.scale)
             self._inner.propose()
