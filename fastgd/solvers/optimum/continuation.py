@@ -16,6 +16,7 @@ _HUBER_NARROWING = 8.0  # from one stage to the next
 _KINK_NARROWING = 0.12, 0.75  # beyond these shares, a stage starts too far off or gains too little
 _AIM = 0.55  # the share of the allowed gap that the last stage's smoothing should take
 _MOST = 0.75  # and the share that it may take, which leaves the rest to the descent
+_CURVED_AIM = 0.85  # of ``least_curved``; rows crowd towards the kink as it narrows
 _STAGE_ACCURACY = 0.03  # of a stage, as a share of its smoothing gap
 
 
@@ -29,11 +30,16 @@ def narrow_smooth(descent: Descent, width: float, deadline: float) -> Evaluating
 
 
 def narrow_kink(
-    descent: Descent, width: float, deadline: float, settle_tolerance: Callable[[], None]
+    descent: Descent,
+    width: float,
+    deadline: float,
+    settle_tolerance: Callable[[], None],
+    least_curved: float = 0.0,
 ) -> Evaluating[None]:
     """Narrow the smoothing of a kink until the duality gap is within the tolerance, or give up.
 
     ``settle_tolerance`` is called when the fit is near its end, and may tighten the tolerance.
+    It also ends once the share of the weight where the loss is curved is down to ``least_curved``.
     """
     target = descent.target
     earlier: tuple[float, Floats] | None = None  # the last stage's width and solution
@@ -55,9 +61,13 @@ def narrow_kink(
         point = descent.point
         if width <= point.residual_error or not point.smoothing_gap > 0:
             return
+        if least_curved and point.curved <= least_curved:
+            return
 
         # The smoothing gap falls with the square of the width, while many rows are curved.
         ratio = within(math.sqrt(_AIM * allowed() / point.smoothing_gap), *_KINK_NARROWING)
+        if least_curved:
+            ratio = max(ratio, _CURVED_AIM * least_curved / point.curved)
         narrower = target.shape.smoothed(ratio * width)
         solution = descent.next_iterate
         if earlier is None:  # the same rows should stay in the middle of the curved range

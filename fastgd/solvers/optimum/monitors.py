@@ -59,7 +59,7 @@ class GapCertificate:
         has_kink = target.shape.has_kink
         room = allowed - point.smoothing_gap if has_kink else allowed
         gap = Gap(stopping.value_bound(point, value, target.shape))
-        self.goal = min(room, self._next_try)
+        self.goal = room if descent.rung.kind.can_prove else min(room, self._next_try)
         if gap.size > allowed and decrease <= self.goal:
             gap = min(gap, self._bound(descent, method, decrease, room))
         target.accept(point, gap)

@@ -9,6 +9,7 @@ from fastgd.kernels.losses import SQUARED
 from fastgd.solvers.optimum import continuation, stopping
 from fastgd.solvers.optimum.descent import Descent
 from fastgd.solvers.optimum.ladder import Ladder
+from fastgd.solvers.optimum.methods import row_reduction
 from fastgd.solvers.optimum.methods.interior_point import InteriorPoint
 from fastgd.solvers.optimum.methods.line_search import within
 from fastgd.solvers.optimum.monitors import GapCertificate
@@ -29,6 +30,7 @@ _TINY = 1e-150  # a sigma whose square does not underflow
 _INTERIOR_ITERATIONS = 15  # what the interior-point method commonly takes
 _INTERIOR_PASSES = 5  # what an iteration costs beside its matrix
 _L1_PASSES = 20  # with an exact matrix, a lasso that needs more is held back by rounding
+_LEAST_REDUCTION = 4  # of the rows, for the smoothing that comes before it to repay itself
 _FEW_ROWS = 150  # to a term; with fewer, too few rows lie near a kink for smoothing to be quick
 
 
@@ -114,7 +116,9 @@ class TargetFit:
         else:
             if rms is not None and descent.point is None and target.coordinates.fit_intercept:
                 self._shift_to_quantile(typical, width)
-            if not self._prefers_interior_point():
+            if self._prefers_row_reduction():
+                yield from self._reduce_rows(width, deadline)
+            elif not self._prefers_interior_point():
                 yield from continuation.narrow_kink(
                     descent, width, deadline, self._settle_tolerance
                 )
@@ -184,6 +188,24 @@ class TargetFit:
         coordinates = self.target.coordinates
         has_few_rows = coordinates.n_rows < _FEW_ROWS * len(coordinates.free)
         return has_few_rows and self.ladder.has_cheap_interior_point
+
+    def _prefers_row_reduction(self) -> bool:
+        """Whether the rows are dense, and those near the kink would be a small share of many."""
+        source, m = self.ladder.hessian.source, self.target.coordinates.n_rows
+        is_dense = source.row_entries == source.width and not source.has_factors
+        is_reducible = m >= _LEAST_REDUCTION * row_reduction.curved_rows(source.width)
+        return is_dense and is_reducible and self.ladder.has_cheap_interior_point
+
+    def _reduce_rows(self, width: float, deadline: float) -> Evaluating[None]:
+        """Smooth the kink until few rows lie near it, and finish on those."""
+        target, ladder, descent = self.target, self.ladder, self.descent
+        share = row_reduction.curved_rows(ladder.hessian.source.width) / target.coordinates.n_rows
+        yield from continuation.narrow_kink(descent, width, deadline, self._settle_tolerance, share)
+        if descent.point is not None and not target.has_converged:
+            assert ladder.exact is not None
+            self._settle_tolerance()
+            method = row_reduction.RowReduction(target, ladder.table, ladder.exact.build)
+            method.run(descent.point, self.passes.begin)
 
     def _deadline(self, passes: float = math.inf) -> float:
         """The pass count at which the interior-point method takes over, if it is available.

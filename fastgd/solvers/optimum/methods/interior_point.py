@@ -70,11 +70,19 @@ def _longest_share(values: Floats, changes: Floats) -> float:
 
 
 class InteriorPoint:
-    """One target's fit. ``invert`` gives the exact inverse of a Hessian."""
+    """One target's fit. ``invert`` gives the exact inverse of a Hessian.
+
+    ``is_reduced`` says that the rows, but for outliers, were chosen for lying near a kink.
+    """
 
     def __init__(
-        self, target: Target, table: Table, invert: Callable[[Hessian], Preconditioner]
+        self,
+        target: Target,
+        table: Table,
+        invert: Callable[[Hessian], Preconditioner],
+        is_reduced: bool = False,
     ) -> None:
+        self._is_reduced = is_reduced
         self.target = target
         self._table = table.for_target(target.index)
         self._invert = invert
@@ -127,7 +135,9 @@ class InteriorPoint:
         pieces = self._pieces
         low, high = pieces.low, pieces.high
         duals = np.zeros(len(low))
-        if pieces.n_sides == 2:
+        if self._is_reduced:  # such rows' derivatives are spread evenly between the bounds
+            duals = 0.5 * (low + high)
+        elif pieces.n_sides == 2:
             # Each side of a dead zone has a bound at 0, and the two must cancel.
             rows = len(pieces.shares)
             duals[:rows] = 0.5 * np.minimum(high[:rows], -low[rows : 2 * rows])
@@ -141,7 +151,8 @@ class InteriorPoint:
         scale = self.target.tolerance.scale(
             self.target.estimate.value, self.target.penalty.value(theta[:-1]), self.target.shape
         )
-        mu = max(float(products[~is_outlier].sum()), scale) / len(low)
+        least = self.target.tolerance.tol * scale if self._is_reduced else scale
+        mu = max(float(products[~is_outlier].sum()), least) / len(low)
         if is_outlier.any():
             width = (high - low)[is_outlier]
             near = np.minimum(mu / np.abs(slope[is_outlier]), 0.5 * width)
