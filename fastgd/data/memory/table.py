@@ -38,7 +38,7 @@ _GATHERED_SHARE = 1 / 16  # of the terms; with fewer that are not zero, only tho
 
 def _support(thetas: Floats) -> Indices:
     """The terms whose coefficients may not be zero, if they are few. Otherwise none are listed."""
-    is_used = thetas[:, :-1].any(axis=0)
+    is_used = np.logical_or.reduce(thetas[:, :-1] != 0)
     is_used[0] = True  # so that the list is not empty
     is_few = np.count_nonzero(is_used) < _GATHERED_SHARE * len(is_used)
     return np.flatnonzero(is_used) if is_few else IN_ORDER

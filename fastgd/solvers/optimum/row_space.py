@@ -10,6 +10,8 @@ from fastgd.solvers.optimum.preconditioners.diagonal import reciprocals
 from fastgd.solvers.optimum.preconditioners.factor import Factor
 from fastgd.solvers.optimum.preconditioners.hessian import Hessian
 
+_REFINEMENTS = 3  # solves, each of which gains the digits that the matrix has kept
+
 
 def _centered_rows(hessian: Hessian) -> Table:
     table = hessian.source.in_memory
@@ -43,8 +45,13 @@ def dual_solutions(hessian: Hessian, moments: Moments) -> Floats:
     products.flat[:: m + 1] += hessian.ridge
     factor = Factor(products, 0.0, hessian.entry_error(d), hessian.n_jobs)
     levels = moments.mean[d:] * coordinates.fit_intercept
-    duals = root * factor.solve(root * (rows.y - levels).T)
-    return np.column_stack([gains * (duals @ X), levels]) * coordinates.free
+    duals, w = np.zeros((rows.n_targets, m)), np.zeros((rows.n_targets, d))
+    for _ in range(_REFINEMENTS):
+        residuals = root * ((rows.y - levels).T - w @ X.T) - hessian.ridge * duals
+        step = factor.solve(residuals)
+        duals += step
+        w += gains * ((root * step) @ X)
+    return np.column_stack([w, levels]) * coordinates.free
 
 
 def orthonormal_rows(hessian: Hessian) -> Floats:

@@ -89,8 +89,7 @@ def choose(
     # Only a ridge proves a fit without the matrix. Other losses need that for their own Hessians.
     can_descend = objective.is_quadratic and penalty.l2 > 0 and max_iter >= _DESCENT_PASSES
     if can_descend and not needs_all_rows and rows.in_memory is not None:
-        passes = _passes_of(exact, rows)
-        if sketch_sizes.full_rank(rows, m).passes < _SKETCH_GAIN * passes:
+        if sketch_sizes.full_rank(rows, m).passes < _SKETCH_GAIN * _passes_of(exact, rows):
             return _descent_or(exact, rows, objective, max_iter)
     return exact
 

@@ -43,7 +43,7 @@ class SparseWorkingSet(Method):
     def step(self) -> Evaluating[float]:
         """Choose a set, and come near to the minimum on it."""
         point, l1 = self.point, self.target.penalty.l1
-        size = 2 * np.count_nonzero(point.theta) + _NEWCOMERS
+        size = 2 * int(np.count_nonzero(point.theta)) + _NEWCOMERS
         terms = screening.working_set(point, l1, self.preconditioner.inverse, size)
         step = np.zeros_like(point.theta)
         step[-1] = -point.gradient[-1]  # the terms are centred, which sets the intercept apart
