@@ -15,6 +15,10 @@ from benchmarks.workloads import NARROW, SMALL, TINY, WIDE, Panel, Workload
 
 RAW = Workload("raw", 100_000, 30)
 SPARSE = Workload("sparse", 50_000, 10_000, entries=20)
+FOURIER = Workload("Fourier", 3000, 2000)
+SHORT = Workload("normal", 300, 10_000, used=30)
+SPARSE_SHORT = Workload("uniform", 2000, 8000, entries=50)
+FEW_ROWS = Workload("raw", 10_000, 100)
 SHOPS = Panel(200_000, 4, (2000, 50, 7))
 WORKERS = Panel(200_000, 2, (20_000, 3000))
 
@@ -91,6 +95,11 @@ CASES = {
     "GDRegressor lasso": Case(RAW, _fit("GDRegressor", penalty="l1", alpha=0.1)),
     "GDRegressor huber": Case(RAW, _fit("GDRegressor", loss="huber")),
     "GDRegressor quantile": Case(RAW, _fit("GDRegressor", loss="quantile")),
+    "GDRegressor sketch": Case(FOURIER, _fit("GDRegressor", alpha=1e-6)),
+    "GDRegressor short ridge": Case(FOURIER._replace(rows=600), _fit("GDRegressor", alpha=1e-6)),
+    "GDRegressor short lasso": Case(SHORT, _fit("GDRegressor", penalty="l1", alpha=0.2)),
+    "GDRegressor sparse lasso": Case(SPARSE_SHORT, _fit("GDRegressor", penalty="l1", alpha=0.01)),
+    "GDRegressor wide quantile": Case(FEW_ROWS, _fit("GDRegressor", loss="quantile")),
     "GDRegressor stream": Case(RAW, _stream),
     "SGDRegressor": Case(RAW, _epochs()),
     "SGDRegressor sparse": Case(SPARSE, _epochs(penalty="elasticnet", alpha=1e-4)),

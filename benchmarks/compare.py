@@ -5,14 +5,24 @@ import sys
 from pathlib import Path
 
 from benchmarks import report
-from benchmarks.contests import GROUPS, epochs, factors, fits, large, process, stochastic, sweep  # noqa: F401
+from benchmarks.contests import (  # noqa: F401
+    GROUPS,
+    epochs,
+    factors,
+    fits,
+    large,
+    process,
+    stochastic,
+    sweep,
+    wide,
+)
 from benchmarks.race import OURS, race
 
 DOCS = Path(__file__).parents[1] / "docs"
 CHARTED = (
-    "batch sgd sgd_shuffled minibatch least_squares sparse_ridge polynomial lasso sparse_lasso "
-    "huber quantile estimator_epochs sparse_epochs default_sgd one_row stream dask "
-    "factor_fits factor_predictions factor_epochs sweep"
+    "batch sgd sgd_shuffled minibatch least_squares sparse_ridge polynomial lasso wide_lasso "
+    "wide_ridge huber quantile wide_quantile estimator_epochs sparse_epochs default_sgd one_row "
+    "stream dask factor_fits factor_predictions factor_epochs sweep"
 )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numba
 import numpy as np
 from scipy import sparse
+from scipy.sparse import linalg
 from sklearn import linear_model
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -110,6 +111,20 @@ def exact_solvers(X: Any, y: Any) -> dict[str, Any]:
     return calls
 
 
+def jacobi_cg(X: Any, y: Any, l2: float, tol: float) -> Any:
+    """Sparse ridge by SciPy's conjugate gradients, with a diagonal and implicit centring."""
+    (m, d), mean = X.shape, np.asarray(X.mean(axis=0)).ravel()
+    diagonal = np.bincount(X.indices, X.data**2, d) / m - mean**2 + l2
+
+    def times(w):
+        fitted_values = X @ w
+        return X.T @ (fitted_values - fitted_values.mean()) / m + l2 * w
+
+    hessian, slopes = linalg.LinearOperator((d, d), times, dtype=float), X.T @ (y - y.mean()) / m
+    coef = linalg.cg(hessian, slopes, rtol=tol, M=sparse.diags(1 / diagonal))[0]
+    return fitted(coef, y.mean() - mean @ coef)
+
+
 def on_scaled(estimator: Any, X: Any, y: Any) -> Any:
     """Fit after a ``StandardScaler``, and return the model in X's own units."""
     scaler, model = make_pipeline(StandardScaler(with_mean=not sparse.issparse(X)), estimator).fit(
@@ -138,6 +153,23 @@ def lasso_solvers(X: Any, y: Any, alpha: float, l1_ratio: float) -> dict[str, An
     return {name: functools.partial(model.fit, X, y) for name, model in calls.items()}
 
 
+def working_set_solvers(X: Any, y: Any, alpha: float, is_hard: bool) -> dict[str, Any]:
+    """Lassos for many columns, each at tolerances on either side of what is accurate enough.
+
+    Where the support nears the number of rows, a fit ``is_hard``. All but skglm then take many
+    times as long, and are given one tolerance; and celer, which takes minutes on CSR, none.
+    """
+    models = {}
+    for tol in [1e-5] if is_hard else [1e-4, 1e-5, 1e-6]:
+        if not is_hard or sparse.issparse(X):
+            models[f"Lasso tol={tol:g}"] = linear_model.Lasso(alpha, tol=tol, max_iter=10**4)
+        if (celer := optional("celer")) and not (is_hard and sparse.issparse(X)):
+            models[f"celer tol={tol:g}"] = celer.Lasso(alpha, tol=tol)
+    for share in [1e-2, 1e-3, 1e-4, 1e-5] if (skglm := optional("skglm")) else []:
+        models[f"skglm tol={share:g} alpha"] = skglm.Lasso(alpha, tol=share * alpha)
+    return {name: functools.partial(model.fit, X, y) for name, model in models.items()}
+
+
 def huber_solvers(X: Any, y: Any, epsilon: float) -> dict[str, Any]:
     """Huber fits. They need scaled columns to converge at all."""
     models = {
@@ -151,13 +183,26 @@ def huber_solvers(X: Any, y: Any, epsilon: float) -> dict[str, Any]:
 
 
 def quantile_solvers(X: Any, y: Any, quantile: float) -> dict[str, Any]:
-    """Quantile fits. The linear program is left out where it would take hours."""
+    """Quantile fits. The linear program and IRLS are left out where they would take minutes."""
     calls = {}
     if len(y) <= 5000:
         calls["QuantileRegressor"] = lambda: linear_model.QuantileRegressor(
             quantile=quantile, alpha=0
         ).fit(X, y)
-    if statsmodels := optional("statsmodels.api"):
+    if pyqreg := optional("pyqreg"):  # which is pyqreg2's module
+
+        def interior_point(method, eps):
+            model = pyqreg.QuantReg(y, np.c_[np.ones(len(y)), X])
+            if method == "ipm":
+                theta = model.fit_ipm(quantile, eps)
+            else:
+                theta = model.fit_preproc_ipm(quantile, np.random.default_rng(0), eps)
+            return fitted(theta[1:], theta[0])
+
+        # Its eps bounds the gap of the summed loss. This one is about fastgd's tolerance.
+        for method in ["ipm"] * (X.size <= 3 * 10**7) + ["preprocessed"] * (len(y) >= 10**4):
+            calls[f"pyqreg2 {method}"] = functools.partial(interior_point, method, 4e-6 * len(y))
+    if (statsmodels := optional("statsmodels.api")) and X.shape[1] <= 100:
 
         def irls():
             theta = (

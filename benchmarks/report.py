@@ -15,7 +15,7 @@ HEAD = "| Case | fastgd | Fastest peer | Its time | Ratio (range) | Other peers 
 HEAD += "|---|--:|---|--:|--:|---|"
 PACKAGES = (
     "numpy numba scikit-learn jax scikit-learn-intelex glum within-py pyfixest skglm "
-    "statsmodels pyarrow dask dask-ml"
+    "celer pyqreg2 statsmodels pyarrow dask dask-ml"
 )
 
 

@@ -4,7 +4,57 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import signal, sparse
+from sklearn.feature_extraction.text import TfidfTransformer
+
+
+def _fourier(shape, coef, model, rng):
+    """Random Fourier features of 12 normal columns, and a smooth function of those."""
+    m, d = shape.rows, shape.columns
+    Z, X = rng.standard_normal((m, 12)), np.empty((m, d), shape.dtype)
+    frequencies, phases = 0.3 * model.standard_normal((12, d)), model.uniform(0, 2 * np.pi, d)
+    for first in range(0, m, 1000):
+        angles = Z[first : first + 1000] @ frequencies + phases
+        X[first : first + 1000] = np.cos(angles.astype(np.float32)) * np.sqrt(2 / d)
+    return X, np.sin(Z[:, 0]) + Z[:, 1] * Z[:, 2] + 0.1 * rng.standard_normal(m)
+
+
+def _walk(shape, coef, model, rng):
+    """Each row is a random walk along the columns."""
+    X = rng.standard_normal((shape.rows, shape.columns)).cumsum(axis=1)
+    return X, X @ coef / np.sqrt(shape.columns) + rng.standard_normal(shape.rows)
+
+
+def _series(shape, coef, model, rng):
+    """Each row is an AR(1) series along the columns, with a correlation of 0.6."""
+    X = signal.lfilter([0.8], [1, -0.6], rng.standard_normal((shape.rows, shape.columns)))
+    return X, X @ coef + 3 * rng.standard_normal(shape.rows)
+
+
+def _counts(shape, coef, model, rng):
+    """Words of Zipf's frequencies in documents of uneven length; 40% from one of 50 topics."""
+    m, d = shape.rows, shape.columns
+    rows = np.repeat(np.arange(m), 1 + (shape.entries * rng.lognormal(-0.3, 0.8, m)).astype(int))
+    ranks = (d ** rng.random(len(rows))).astype(int)
+    topics = (100 + rng.integers(0, 50, m) * (d // 200))[rows] * (rng.random(len(rows)) < 0.4)
+    words = model.permutation(d)[(ranks + topics) % d]
+    X = sparse.csr_matrix((np.ones(len(rows)), (rows, words)), (m, d))
+    return X, X @ coef + rng.standard_normal(m)
+
+
+def _tfidf(shape, coef, model, rng):
+    """Those counts as TF-IDF."""
+    X = TfidfTransformer().fit_transform(_counts(shape, coef, model, rng)[0])
+    return X, X @ coef + 0.3 * rng.standard_normal(shape.rows)
+
+
+CORRELATED = {
+    "Fourier": _fourier,
+    "walk": _walk,
+    "AR(1)": _series,
+    "counts": _counts,
+    "TF-IDF": _tfidf,
+}
 
 
 class Workload(NamedTuple):
@@ -14,6 +64,8 @@ class Workload(NamedTuple):
     that are correlated, offset, and on scales from 0.1 to 100. ``heavy`` adds heavy tails to the
     rows and the noise, and ``collinear`` has a condition number near 1e5. ``sparse`` is CSR with
     ``entries`` values a row, in columns of power-law frequency; ``uniform`` spreads them evenly.
+    The kinds in ``CORRELATED`` are described there. A model uses two thirds of the columns, or
+    about ``used`` of them.
     """
 
     kind: str
@@ -21,6 +73,7 @@ class Workload(NamedTuple):
     columns: int
     dtype: str = "float64"
     entries: int = 0
+    used: int = 0
 
     def __str__(self) -> str:
         sizes = (
@@ -34,14 +87,19 @@ class Workload(NamedTuple):
         notes = [self.dtype] * (self.dtype != "float64") + [f"{self.entries} a row"] * bool(
             self.entries
         )
+        notes += [self.kind] * (self.kind in CORRELATED) + [f"({self.used} used)"] * bool(self.used)
         return " ".join([" x ".join(sizes), *notes])
 
     @functools.lru_cache(maxsize=1)  # noqa: B019  (keeps one table, on purpose)
     def make(self, seed: int = 0) -> tuple[Any, Any]:
-        """X and y. Seeds give different rows of one model. A third of the columns are idle."""
+        """X and y. Seeds give different rows of one model."""
         kind, m, d = self[:3]
         model, rng = np.random.default_rng(d), np.random.default_rng([d, seed])
         coef = model.standard_normal(d) * (np.arange(d) % 3 < 2)
+        if self.used:
+            coef *= model.random(d) < 1.5 * self.used / d
+        if kind in CORRELATED:
+            return CORRELATED[kind](self, coef, model, rng)
         noise = rng.standard_t(2.5, m) if kind == "heavy" else rng.standard_normal(m)
         if self.entries:
             draws = rng.random(m * self.entries)

@@ -40,22 +40,6 @@ def least_squares_by_sgd(share):
         yield Contest(label, calls, peers.objective(X, y), lenient=("scikit-learn",))
 
 
-@group("Sparse ridge, against the fastest Ridge solver", least=2)
-def sparse_ridge(share):
-    """``Ridge``'s default penalty."""
-    for label, X, y in tables_of([workloads.SPARSE], share, ["flights-onehot"]):
-        calls = {OURS: partial(GDRegressor(alpha=1 / len(y)).fit, X, y)}
-        # Each is about as loose as reaches 1e-9. On the large table lsqr takes a third longer.
-        tolerances = (
-            [("sparse_cg", 1e-9), ("lsqr", 1e-12)] if "flights" in label else [("sparse_cg", 1e-7)]
-        )
-        for solver, tol in tolerances:
-            calls[f"Ridge {solver} tol={tol:g}"] = partial(
-                linear_model.Ridge(solver=solver, tol=tol).fit, X, y
-            )
-        yield Contest(label, calls, peers.objective(X, y, l2=1 / len(y)))
-
-
 @group("Degree 3, against PolynomialFeatures + Ridge", least=4)
 def polynomial(share):
     """The aim for memory is a tenth."""
@@ -103,14 +87,6 @@ def lasso(share):
             yield lasso_contest(*table, 1e-3, l1_ratio)
 
 
-@group("Sparse lasso with more columns than rows", least=0.5)
-def sparse_lasso(share):
-    """A strong and a weak penalty."""
-    for label, X, y in tables_of([workloads.SPARSE_LASSO], share):
-        for strength in 0.3, 0.05:
-            yield lasso_contest(f"{label}, alpha {strength} of the largest", X, y, strength, 1.0)
-
-
 @group("A path of 30 alphas with warm_start, against 30 cold fits")
 def lasso_path(share):
     """A warm fit needs one read of the rows, to see that they are the same."""
@@ -140,20 +116,19 @@ def huber(share):
     return (huber_contest(*table) for table in tables_of(workloads.ROBUST, share, ["flights"]))
 
 
-def quantile_contest(label, X, y):
-    """The 0.9 quantile."""
+def quantile_contest(label, X, y, quantile=0.9):
+    """One quantile, against every peer."""
     calls = {
-        OURS: partial(GDRegressor("quantile", quantile=0.9).fit, X, y),
-        **peers.quantile_solvers(X, y, 0.9),
+        OURS: partial(GDRegressor("quantile", quantile=quantile).fit, X, y),
+        **peers.quantile_solvers(X, y, quantile),
     }
-    return Contest(
-        label, calls, peers.objective(X, y, "quantile", quantile=0.9), 1e-4, tuple(calls)[1:]
-    )
+    loss = peers.objective(X, y, "quantile", quantile=quantile)
+    return Contest(label, calls, loss, 1e-4, tuple(calls)[1:])
 
 
-@group("Quantile, against statsmodels and QuantileRegressor", least=20)
+@group("Quantile, against pyqreg2, statsmodels and QuantileRegressor", least=20)
 def quantile(share):
-    """Peers count even where they end less accurate."""
+    """The 0.9 quantile. Peers count even where they end less accurate."""
     some = [workloads.ROBUST[0]._replace(rows=5000), *workloads.ROBUST]
     return (quantile_contest(*table) for table in tables_of(some, share, ["flights"]))
 

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 MAX_COLLECTED_VALUES = 2**24  # the most that ``Source.collect`` copies into memory: 134 MB
+# ``python -m benchmarks.calibrate`` measures these three.
+SPARSE_READ = 5  # the cost of a stored value of a sparse row, in dense values read
+PRODUCT_RATE = 40  # the products of a dense row of d values cost d * d over this
+FLOAT32_SHARE = 0.6  # of that cost, in float32
 
 
 class Costs(NamedTuple):
@@ -205,11 +209,12 @@ def is_collectable(source: Source, n_rows: int) -> bool:
 
 def product_work(entries: float, sparse: bool) -> float:
     """The cost of one row's products, in dense values read."""
-    return entries * entries * (2.0 if sparse else 1 / 40)
+    return entries * entries * (2.0 if sparse else 1 / PRODUCT_RATE)
 
 
 def costs_on_cpu(source: Source) -> Costs:
     """The costs of the kernels. A sample's products are taken in float32."""
     d, entries, sparse = source.width, source.row_entries, is_mostly_empty(source)
     products = entries + product_work(entries if sparse else d, sparse)
-    return Costs(4 + entries * (8 if entries < d else 1), products, 0.6 * products)
+    read = 4 + entries * (SPARSE_READ if entries < d else 1)
+    return Costs(read, products, FLOAT32_SHARE * products)

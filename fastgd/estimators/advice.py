@@ -1,6 +1,5 @@
 """What ``GDRegressor`` tells a user whose fit has not converged."""
 
-from fastgd.data.moments import MAX_MOMENT_WIDTH
 from fastgd.solvers.optimum.problem import FitResult, Obstacle, Problem
 
 _ADVICE: dict[Obstacle, str] = {
@@ -15,9 +14,9 @@ _ADVICE: dict[Obstacle, str] = {
         "degree."
     ),
     "width": (
-        f"Over {MAX_MOMENT_WIDTH:,} terms have no exact preconditioner, and converge slowly when "
-        "they are correlated or the loss has a kink. Use fewer terms, or an L2 penalty with a "
-        "larger alpha."
+        "The exact preconditioner for so many terms does not fit in the free memory. Without it, "
+        "descent is slow if they are correlated or the loss has a kink. Use fewer terms, or an L2 "
+        "penalty with a larger alpha."
     ),
     "memory": (
         "This problem needs the interior-point method, which keeps the rows in the host's memory. "

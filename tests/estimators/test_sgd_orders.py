@@ -182,7 +182,7 @@ def test_ridge_on_word_counts(rng, units, options):
 
 
 def test_an_optimum_that_was_not_reached_is_no_yardstick(rng, monkeypatch):
-    """Over 4,096 terms have no matrix, and three passes end far above where SGD does."""
+    """Three passes cannot pay for so large a matrix, and end far above where SGD does."""
     X = sparse.random_array((20_000, 4200), density=0.002, rng=rng, format="csr")
     y = X @ rng.standard_normal(4200) + rng.standard_normal(20_000)
     monkeypatch.setattr(judge, "_MAX_PASSES", 3)

@@ -1,6 +1,7 @@
 """Seeded problems for the differential test: well-conditioned ones, in disguise.
 
 ``python -m tests.solvers.draws FIRST LAST`` runs a range of seeds, and prints what went wrong.
+With ``large`` after those, they take the routes of large tables.
 """
 
 import itertools
@@ -17,7 +18,7 @@ from scipy import sparse
 
 from fastgd import GDRegressor
 from fastgd.solvers.losses import LOSSES
-from fastgd.solvers.optimum import strategy
+from fastgd.solvers.optimum import sketch_sizes, strategy
 from tests.gpu import stand_in
 from tests.oracles import derivative_range, has_kink, penalties
 from tests.solvers.exact import LONG, Case, optimum
@@ -26,6 +27,8 @@ SHAPES = [(12, 3), (40, 2), (60, 25), (200, 6), (700, 4), (2500, 8), (20, 45), (
 CONTAINERS = ["array", "Fortran", "pandas", "Polars", "CSR", "stream", "Dask", "GPU", "one pass"]
 # Large tables take the next three routes. The last two lack a last resort, as the largest do.
 ROUTES = ["as chosen", "sample", "diagonal", "smoothing", "no interior point", "no matrix"]
+# What only tables with thousands of terms or rows would take.
+LARGE_ROUTES = ["sketches", "rounded rows", "sparse sets", "frequent block", "row reduction"]
 FILL = 9.96921e36  # what NetCDF writes for a missing value
 
 
@@ -117,6 +120,59 @@ def draw(seed):
     return Draw(X, y, weights, noise, parameters, container, route, disguises)
 
 
+def large_draw(seed):
+    """The same problems, changed as little as lets them take one of the ``LARGE_ROUTES``."""
+    problem, route = draw(seed), LARGE_ROUTES[seed % len(LARGE_ROUTES)]
+    changes, alpha = {}, problem.parameters.get("alpha", 1e-3)
+    if route == "rounded rows":
+        changes = {"loss": "squared_error", "quantile": 0.5, "penalty": "l2", "alpha": alpha}
+    if route == "sparse sets":
+        penalty = "l1" if seed % 3 else "elasticnet"
+        changes = {"loss": "squared_error", "quantile": 0.5, "penalty": penalty, "alpha": alpha}
+    if route == "row reduction" and not has_kink(problem.parameters["loss"]):
+        changes = {"loss": "quantile"}
+    if "fill values" in problem.disguises and changes.get("loss") == "squared_error":
+        changes = {}
+    container = "stream" if problem.container == "one pass" else problem.container
+    container = "CSR" if route in ("sparse sets", "frequent block") else container
+    parameters = problem.parameters | changes
+    return problem._replace(route=route, container=container, parameters=parameters)
+
+
+def on_large_route(plan, route, source, objective):
+    table = source.in_memory
+    descent = strategy.Strategy("diagonal", 50, is_short=plan.is_short)
+    if route in ("sketches", "frequent block"):
+        return descent
+    if route == "rounded rows" and table is not None and objective.is_quadratic:
+        return descent._replace(start="rounded rows") if table.n_rows < 1000 else plan
+    if route == "sparse sets" and objective.loss.is_quadratic and table.sparse_pattern():
+        return descent._replace(has_sparse_sets=True)
+    return plan
+
+
+def force_large_route(patch, route):
+    def set_to(name, value):
+        patch.setattr(f"fastgd.solvers.optimum.{name}", value)
+
+    def sketches(source, n_rows):
+        sizes = 1 + min(source.width, n_rows) // 2, 3 * source.width, n_rows
+        return [sketch_sizes.Sketch(size, 15) for size in sizes]
+
+    if route == "sketches":
+        set_to("sketch_sizes.growing", sketches)
+        set_to("rungs._PROOF_PASSES", 0)
+        set_to("ladder.MAX_MOMENT_WIDTH", 0)
+    if route == "frequent block":
+        set_to("ladder.is_mostly_empty", lambda source: True)
+        set_to("preconditioners.split.is_mostly_empty", lambda source: True)
+        set_to("preconditioners.split._SPLIT_WIDTH", 0)
+        set_to("preconditioners.split.is_worth_a_block", lambda terms, hessian: True)
+    if route == "row reduction":
+        set_to("methods.row_reduction._CURVED_ROWS", 4)
+        set_to("target_fit._LEAST_REDUCTION", 2)
+
+
 def force_route(patch, route):
     choose = strategy.choose
 
@@ -128,15 +184,16 @@ def force_route(patch, route):
             return plan._replace(start="diagonal", moment_passes=20)
         if route == "no matrix" and source.repeatable:
             return plan._replace(start="diagonal", moment_passes=np.inf)
-        return plan
+        return on_large_route(plan, route, source, arguments[0])
 
     patch.setattr(strategy, "choose", chosen)
+    force_large_route(patch, route)
     if route in ("smoothing", "no interior point"):
         patch.setattr("fastgd.solvers.optimum.target_fit._FEW_ROWS", 0)
     if route == "no interior point":
         patch.setattr("fastgd.solvers.optimum.ladder.Ladder.has_interior_point", False)
     if route in ("diagonal", "no matrix"):
-        patch.setattr("fastgd.solvers.optimum.ladder._SPLIT_WIDTH", 0)
+        patch.setattr("fastgd.solvers.optimum.preconditioners.split._SPLIT_WIDTH", 0)
     if route == "no matrix":
         patch.setattr("fastgd.solvers.optimum.ladder.MAX_MOMENT_WIDTH", 0)
 
@@ -253,7 +310,7 @@ def faults(problem, model):
 if __name__ == "__main__":
     counts = Counter()
     for seed in range(int(sys.argv[1]), int(sys.argv[2])):
-        problem = draw(seed)
+        problem = large_draw(seed) if "large" in sys.argv else draw(seed)
         try:
             model = fit(problem)
             found = faults(problem, model)

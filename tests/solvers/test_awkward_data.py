@@ -219,7 +219,8 @@ def test_the_advice_to_take_a_difference_works(base, rng):
     assert excess(GDRegressor().fit(X, y + hidden), X, y + hidden) < 1e-9
 
 
-def test_the_advice_to_add_a_ridge_works(rng):
+def test_the_advice_to_add_a_ridge_works(monkeypatch, rng):
+    monkeypatch.setattr("fastgd.solvers.optimum.costs.fits_in_memory", lambda n_bytes: False)
     X = sparse.hstack([2 * dummies(rng.integers(0, 2500, 12_000)) for _ in range(2)], "csr")
     y = X @ rng.normal(size=X.shape[1]) + rng.normal(size=12_000)
     with pytest.warns(ConvergenceWarning, match="L2 penalty"):

@@ -248,13 +248,15 @@ class Table(Selection):
         blocks = list(self._term_blocks(terms))
         return blocks[0] if len(blocks) == 1 else blocks[0].stack(blocks[1:])
 
-    def weighted_columns(self, terms: Indices) -> Any:
-        """Some sparse terms as CSC. Each row is times sqrt(its share of weight)."""
+    def weighted_columns(self, terms: Indices | None) -> Any:
+        """These sparse terms, or all, as CSC. Each row is times sqrt(its share of the weight)."""
         assert self.features.terms is not None
-        rows = self.features.terms.whole[:, terms]
+        rows = self.features.terms.whole
+        rows = rows if terms is None else rows[:, terms]
         columns = (rows[self.rows] if self.rows.size else rows).tocsc()
+        columns = columns.astype(np.float64, copy=False)
         shares = (self.row_weights[columns.indices] if self.weights.size else 1.0) / self.weight
-        columns.data = columns.data * np.sqrt(shares, dtype=np.float64)
+        columns.data *= np.sqrt(shares)
         return columns
 
     def term_moments(self, terms: Indices) -> Moments:

@@ -15,9 +15,9 @@ from fastgd.data.source import Source, product_work
 CALL = 2**19  # the Python around one pass
 TERM_WORK = 100  # the arithmetic on vectors around one pass, for each term
 ENTRY_WORK = 50  # scaling and copying a matrix, for each entry
-FACTOR_RATE = 80  # factoring n columns costs n ** 3 over this
-FIXED_POINT_RATE = 150  # the Gram matrix of n rows of k values in 16 bits costs n * n * k over this
-SKETCH_PASSES = 3  # reading the rows into a sketch, and rounding that again
+FACTOR_RATE = 60  # factoring n columns costs n ** 3 over this
+FIXED_POINT_RATE = 140  # the Gram matrix of n rows of k values in 16 bits costs n * n * k over this
+SKETCH_PASSES = 4  # reading the rows into a sketch, and rounding that again
 _COPIES = 4  # of an exact matrix: the threads' sums, or its scaled and its pivoted forms
 
 

@@ -7,7 +7,8 @@ from typing import Protocol
 from fastgd.kernels.losses import SQUARED, LossShape
 from fastgd.kernels.machine.arrays import Floats
 from fastgd.solvers.optimum import stopping
-from fastgd.solvers.optimum.ladder import WORKING_SET, Ladder, Rung
+from fastgd.solvers.optimum.kinds import WORKING_SET, Rung
+from fastgd.solvers.optimum.ladder import Ladder
 from fastgd.solvers.optimum.methods.base import Method
 from fastgd.solvers.optimum.methods.conjugate_gradients import ConjugateGradients
 from fastgd.solvers.optimum.methods.lbfgs import LBFGS
@@ -156,16 +157,12 @@ class Descent:
         return (is_long or is_late) and self.ladder.rung(self._level + 1) is not None
 
     def _is_hopeless(self, decreases: list[float], goal: float) -> bool:
-        """Whether going on at the latest rate would cost more than the next rung."""
-        rung, recent = self.rung, len(decreases) // 2
-        if (
-            len(decreases) <= _TRIAL_STEPS
-            or rung.kind.is_exact
-            or not self.target.penalty.is_smooth
-        ):
+        """Whether conjugate gradients, at their latest rate, would cost more than the next rung."""
+        if len(decreases) <= _TRIAL_STEPS or self.rung.kind.is_exact:
             return False
+        recent = len(decreases) // 2
         rate = _rate(decreases[-1 - recent], decreases[-1], recent)
-        return rate < 1 and decreases[-1] * rate**rung.patience > goal > 0
+        return rate < 1 and decreases[-1] * rate**self.rung.patience > goal > 0
 
     def _climb(self) -> bool:
         if self.ladder.rung(self._level + 1) is None:
@@ -199,19 +196,20 @@ class Descent:
     def _iterate(self, method: Method, monitor: Monitor, deadline: float) -> Evaluating[Verdict]:
         """Take steps with one method and one preconditioner."""
         is_quadratic = method.point.shape is SQUARED
+        is_linear = isinstance(method, ConjugateGradients)  # whether it solves a linear system
         refactor_cost = math.inf if is_quadratic else self._refactor_cost()
-        first_decrease = decrease = method.propose()
+        decrease = method.propose()
         decreases = [decrease]
         steps = idle_steps = 0
         while (verdict := monitor(self, method, decrease)) is Verdict.CONTINUE:
             # Going on at the rate so far must cost more than a new Hessian and the steps after it.
-            rate = _rate(first_decrease, decrease, steps)
+            rate = _rate(decreases[0], decrease, steps)
             is_slow = (
                 steps >= refactor_cost
                 and decrease * rate ** (refactor_cost + _NEWTON_STEPS) > monitor.goal
             )
-            if is_quadratic and self._is_hopeless(decreases, monitor.goal):
-                self._steps_on_rung = math.inf
+            if is_linear and self._is_hopeless(decreases, monitor.goal):
+                self._steps_on_rung = math.inf  # which makes the next rung overdue
             if idle_steps >= _MAX_IDLE_STEPS:
                 return Verdict.STALLED
             if is_slow or self._is_overdue() or self.passes.count >= deadline:

@@ -10,7 +10,7 @@ import math
 from fastgd.kernels.machine.arrays import Indices
 from fastgd.solvers.optimum import stopping
 from fastgd.solvers.optimum.costs import pass_cost
-from fastgd.solvers.optimum.ladder import Kind
+from fastgd.solvers.optimum.kinds import Kind
 from fastgd.solvers.optimum.point import Point
 from fastgd.solvers.optimum.preconditioners.base import Preconditioner
 from fastgd.solvers.optimum.preconditioners.cholesky import on_terms

@@ -8,7 +8,7 @@ import numpy as np
 from fastgd.kernels.losses import SQUARED
 from fastgd.solvers.optimum import stopping
 from fastgd.solvers.optimum.descent import Descent, Verdict
-from fastgd.solvers.optimum.ladder import WORKING_SET
+from fastgd.solvers.optimum.kinds import WORKING_SET
 from fastgd.solvers.optimum.local_bound import LocalBound
 from fastgd.solvers.optimum.methods.base import Method
 from fastgd.solvers.optimum.preconditioners.cholesky import on_terms

@@ -16,7 +16,7 @@ StopReason = Literal["converged", "max_iter", "stalled", "callback"]
 #   passes    it needed more of them
 #   one_pass  the rows could not be read again, and their moments were too ill-conditioned
 #   rounding  the strongest preconditioner was reached, and float64 has too few digits
-#   width     there were too many terms for a matrix
+#   width     the matrix of so many terms does not fit in memory
 #   memory    the interior-point method was needed, and the rows were too many to collect
 Obstacle = Literal["passes", "one_pass", "rounding", "width", "memory"]
 

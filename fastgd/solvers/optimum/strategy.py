@@ -24,9 +24,7 @@ _ROWS_PER_TERM = 4  # the fewest in a sample, which leave its eigenvalues within
 _UNEVEN = 12  # times the mean squared length of a row, which no row of normal values reaches
 _CACHED_ROWS = 2**15  # with more, threaded passes on rows beat one thread on columns
 _SKETCH_GAIN = 0.8  # like _SAMPLE_GAIN; a sketch also cannot prove what it finds
-_DESCENT_PASSES = (
-    100  # with a smaller max_iter, a matrix is preferred to a descent that may not end
-)
+_DESCENT_PASSES = 100  # the least max_iter with which descent replaces a small matrix
 
 
 class Strategy(NamedTuple):
@@ -54,11 +52,7 @@ def choose(
     """The cheapest start for this shape. With ``needs_all_rows``, it is never a sample."""
     d, rows, penalty = source.width, source.resident, objective.penalty
     m = _UNKNOWN_ROWS if rows is None else rows.n_rows
-    is_dense = source.in_memory is not None and source.row_entries == d
-    # Another loss with a ridge may need the interior-point method, and so the terms' own matrix.
-    suits_rows = objective.loss.is_quadratic or not penalty
-    is_short = is_dense and d > max(m, _SMALL_WIDTH) and penalty.is_smooth and suits_rows
-    is_short &= not source.has_factors
+    is_short = _is_short(source, objective)
     ratio = (row_matrix_cost(m, d) if is_short else matrix_cost(source, m)) / pass_cost(source, m)
     is_small = (m if is_short else d) <= MAX_MOMENT_WIDTH
     if not (is_small or (tol > 0 and max_iter >= min(ratio, AMPLE_PASSES))):
@@ -70,28 +64,58 @@ def choose(
     if rows is None:  # passes are what count
         return Strategy("moments" if is_small else "diagonal", ratio)
     if is_mostly_empty(source):
-        affordable = _SPARSE_PASSES if penalty.is_smooth else _SPARSE_L1_PASSES
-        if is_small and ratio < affordable:
-            return Strategy("moments", ratio)
-        is_lasso = objective.loss.is_quadratic and not penalty.is_smooth
-        has_sets = is_lasso and m <= max(d, _CACHED_ROWS) and rows.sparse_pattern() is not None
-        return Strategy("diagonal", ratio, has_sparse_sets=has_sets)
+        return _for_sparse_rows(rows, objective, ratio, is_small)
     if not penalty.is_smooth and (d > max(m, _SMALL_L1_WIDTH) or not is_small):
         return Strategy("diagonal", ratio)
 
     exact = Strategy("rows" if is_short else "moments", ratio, is_short=is_short)
-    if is_small and not (is_short or needs_all_rows):
-        sampled, passes = _best_sample(rows, objective, tol)
-        if sampled:
-            exact = Strategy("sample", ratio, sampled, passes)
-    if not is_small:
+    # The rows' matrix gives least squares, which is far from the fit of another loss with a ridge.
+    if not is_small or (is_short and penalty and not objective.loss.is_quadratic):
         return _descent_or(exact, rows, objective, max_iter)
-    # Only a ridge proves a fit without the matrix. Other losses need that for their own Hessians.
-    can_descend = objective.is_quadratic and penalty.l2 > 0 and max_iter >= _DESCENT_PASSES
-    if can_descend and not needs_all_rows and rows.in_memory is not None:
-        if sketch_sizes.full_rank(rows, m).passes < _SKETCH_GAIN * _passes_of(exact, rows):
-            return _descent_or(exact, rows, objective, max_iter)
+    if needs_all_rows:
+        return exact
+    sampled, passes = (0, 0) if is_short else _best_sample(rows, objective, tol)
+    if sampled:
+        exact = Strategy("sample", ratio, sampled, passes)
+    if max_iter >= _DESCENT_PASSES and _prefers_sketch(exact, rows, objective):
+        return _descent_or(exact, rows, objective, max_iter)
     return exact
+
+
+def _is_short(source: Source, objective: Objective) -> bool:
+    """Whether the exact inverse is to come from the products of the rows with each other."""
+    table, d, loss = source.in_memory, source.width, objective.loss
+    if table is None or source.row_entries < d or source.has_factors:
+        return False
+    if d <= max(table.n_rows, _SMALL_WIDTH) or not objective.penalty.is_smooth:
+        return False
+    if loss.is_quadratic or not objective.penalty:
+        return True
+    # Another loss with a ridge may need the interior-point method, and so the terms' own matrix.
+    if d <= MAX_MOMENT_WIDTH:
+        return False
+    return not loss.has_kink or matrix_cost(source, table.n_rows) == math.inf
+
+
+def _for_sparse_rows(rows: Chunk, objective: Objective, ratio: float, is_small: bool) -> Strategy:
+    is_smooth = objective.penalty.is_smooth
+    if is_small and ratio < (_SPARSE_PASSES if is_smooth else _SPARSE_L1_PASSES):
+        return Strategy("moments", ratio)
+    is_lasso = objective.loss.is_quadratic and not is_smooth
+    has_short_columns = rows.n_rows <= max(rows.width, _CACHED_ROWS)
+    has_sets = is_lasso and has_short_columns and rows.sparse_pattern() is not None
+    return Strategy("diagonal", ratio, has_sparse_sets=has_sets)
+
+
+def _prefers_sketch(exact: Strategy, rows: Chunk, objective: Objective) -> bool:
+    """Whether a sketch beats a small matrix.
+
+    Only a ridge proves a fit without the matrix. Other losses need it for their own Hessians.
+    """
+    if not (objective.is_quadratic and objective.penalty and rows.in_memory is not None):
+        return False
+    sketch = sketch_sizes.full_rank(rows, rows.n_rows)
+    return sketch.passes < _SKETCH_GAIN * _passes_of(exact, rows)
 
 
 def _passes_of(plan: Strategy, rows: Chunk) -> float:
@@ -108,15 +132,16 @@ def _descent_or(exact: Strategy, rows: Chunk, objective: Objective, max_iter: in
     expected = math.inf
     if table is not None:
         expected = diagonal_passes(table, ridge, objective.fit_intercept)
-    sketches = sketch_sizes.growing(rows, rows.n_rows)
     plan = Strategy("diagonal", exact.moment_passes, 0, 0, exact.is_short, expected)
     if not exact.is_short or exact.moment_passes == math.inf or max_iter < _DESCENT_PASSES:
         return plan
     if not ridge:  # only the exact matrix finds the shortest of the solutions
         return plan if expected < exact.moment_passes else exact
-    is_first = len(sketches) == 1 and sketches[0].size == rows.n_rows
-    is_first = is_first and sketches[0].passes < expected
-    return plan._replace(start="rounded rows") if is_first else plan
+    sketches = sketch_sizes.growing(rows, rows.n_rows)
+    starts_whole = bool(sketches) and sketches[0].size == rows.n_rows
+    if objective.loss.is_quadratic and starts_whole and sketches[0].passes < expected:
+        return plan._replace(start="rounded rows")
+    return plan
 
 
 def _best_sample(chunk: Chunk, objective: Objective, tol: float) -> tuple[int, int]:

@@ -15,14 +15,13 @@ from fastgd.solvers.optimum.methods.line_search import wolfe_search
 from fastgd.solvers.optimum.preconditioners.diagonal import Diagonal
 from fastgd.solvers.optimum.target import Evaluating
 
-_NEWCOMERS = 1000  # that may enter at once, beyond as many as the support has
+_NEWCOMERS = 2000  # that may enter at once, beyond as many as the support has
 # The share of the largest KKT violation that a step leaves: while others wait to enter, and after.
-_EARLY_SHARE, _LATE_SHARE = 0.1, 1e-4
+_EARLY_SHARE, _LATE_SHARE = 0.1, 1e-3
 _MARGIN = 0.25  # the duality gap has up to four parts of the size of violation * |w|
 _MAX_STEPS = 300  # on one set
 _MAX_WORK = 2**28  # stored values times steps on one set, which Ctrl-C has to wait for
-# Columns that would be in play at this share of l1 are copied too, up to this many stored values.
-_SPARE_SLOPE, _SPARE_VALUES = 0.5, 2**22
+_SMALL_TABLE = 2**22  # stored values, up to which all the columns are copied, once
 
 
 class SparseWorkingSet(Method):
@@ -30,8 +29,7 @@ class SparseWorkingSet(Method):
 
     preconditioner: Diagonal
     _subgradient: Floats
-    _copied: Indices = np.empty(0, np.int64)
-    _copy: Any  # CSC, with each row times the root of its share of the weight
+    _whole: Any = None  # ``Table.weighted_columns`` of all the terms
 
     def propose(self) -> float:
         """The decrease from moving each coefficient alone."""
@@ -76,19 +74,16 @@ class SparseWorkingSet(Method):
         """The KKT violation to reach on the set."""
         violations = np.abs(self._subgradient[:-1])
         is_late = np.count_nonzero(violations) == np.count_nonzero(violations[terms])
-        is_late &= not violations[terms][self.point.theta[terms] == 0].any()
         largest, length = float(violations.max()), float(np.abs(self.point.theta[terms]).sum())
         enough = _MARGIN * self.target.allowed_at(self.point) / length if length else 0.0
         share = _LATE_SHARE if is_late else _EARLY_SHARE
         return min(max(share * largest, enough), _EARLY_SHARE * largest)
 
     def _columns(self, terms: Indices) -> Any:
-        """The columns of these terms, from a copy that is renewed if it lacks some."""
-        if not np.isin(terms, self._copied, assume_unique=True).all():
-            table = self.preconditioner.hessian.source.collect()
-            column_entries = max(1.0, table.n_rows * table.row_entries / table.width)
-            size = max(len(terms), int(_SPARE_VALUES / column_entries))
-            inverse, l1 = self.preconditioner.inverse, _SPARE_SLOPE * self.target.penalty.l1
-            self._copied = np.union1d(terms, screening.working_set(self.point, l1, inverse, size))
-            self._copy = table.weighted_columns(self._copied)
-        return self._copy[:, np.searchsorted(self._copied, terms)]
+        """These terms as CSC."""
+        table = self.preconditioner.hessian.source.collect()
+        if table.n_rows * table.row_entries > _SMALL_TABLE:
+            return table.weighted_columns(terms)
+        if self._whole is None:
+            self._whole = table.weighted_columns(None)
+        return self._whole[:, terms]
