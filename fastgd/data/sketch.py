@@ -39,9 +39,9 @@ def _sketch_chunk(share: float, center: Floats, gains: Floats, chunk: Chunk) -> 
     if not table.weight:
         return []
     wanted = share * table.n_rows
-    table = table if table.counted is None else table.subset(table.counted)
+    table = table.counted_only()
     m = table.n_rows
-    factors = np.sqrt(table.row_weights) if table.weights.size else np.ones(m)
+    factors = np.sqrt(table.explicit_weights)
 
     # Chunks must not share their random numbers, and have only their contents to tell them apart.
     rng = np.random.default_rng(zlib.crc32(table.origin.tobytes()))

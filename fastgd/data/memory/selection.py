@@ -146,6 +146,15 @@ class Selection(WithoutDesign):
         """The weight of each row, or an empty array if all are 1."""
         return self.weights[self.rows] if self.weights.size and self.rows.size else self.weights
 
+    @property
+    def explicit_weights(self) -> Floats:
+        """The weight of each row, even if all are 1."""
+        return self.row_weights if self.weights.size else np.ones(self.n_rows)
+
+    def counted_only(self) -> Self:
+        """Only the rows whose weight is not zero."""
+        return self if self.counted is None else self.subset(self.counted)
+
     def _with(self, **changes: Any) -> Self:
         """A selection of the same features."""
         return replace(self, **changes)

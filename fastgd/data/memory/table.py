@@ -265,9 +265,8 @@ class Table(Selection):
 
     def _term_ranges(self, terms: Indices) -> Floats:
         """The largest less the smallest value of these terms, among rows that carry weight."""
-        counted = self if self.counted is None else self.subset(self.counted)
         extremes = []
-        for block in counted._term_blocks(terms):
+        for block in self.counted_only()._term_blocks(terms):
             values = block.features.take(block.rows, 0, block.n_rows)
             extremes += [values.min(axis=0), values.max(axis=0)]
         return np.ptp(extremes, axis=0)

@@ -129,6 +129,8 @@ class Descent:
             is_spent = stalls > (0 if shape is SQUARED else 1)
             if (is_spent or self._is_overdue()) and self._climb():
                 stalls = 0
+                if self.point.value_error:  # its gradient has drifted, and is not to prove anything
+                    self.point = yield from self.target.evaluate(self.point.theta, shape)
             elif is_spent:
                 if self.point.value_error:  # a stall leaves doubt, whatever the error's estimate
                     self.point = self.point._replace(value_error=math.inf)

@@ -33,7 +33,7 @@ def dual_solutions(hessian: Hessian, moments: Moments) -> Floats:
     coordinates = hessian.coordinates
     rows = _centered_rows(hessian)
     X, m, d = rows.features.matrix.whole, rows.n_rows, rows.width
-    root = np.sqrt((rows.weights if rows.weights.size else np.ones(m)) / coordinates.weight)
+    root = np.sqrt(rows.explicit_weights / coordinates.weight)
     gains = _gains(hessian)
     if not gains.any():
         gains = gains + 1.0  # all the centred rows are zero

@@ -24,10 +24,9 @@ class Pieces:
 
     def __init__(self, target: Target, table: Table, start_value: float) -> None:
         self.target = target
-        self.table = table if table.counted is None else table.subset(table.counted)
+        self.table = table.counted_only()
         coordinates, shape, l1 = target.coordinates, target.shape, target.penalty.l1
-        weights = self.table.row_weights
-        self.shares = (weights if weights.size else np.ones(self.table.n_rows)) / coordinates.weight
+        self.shares = self.table.explicit_weights / coordinates.weight
         self.terms = np.flatnonzero(coordinates.free[:-1] & (l1 > 0))
         # No row's loss at the optimum exceeds the whole objective now, which bounds its derivative.
         largest = 2 * np.sqrt(2 * shape.slope * start_value * self.shares)

@@ -44,10 +44,9 @@ class RowReduction:
     def __init__(
         self, target: Target, table: Table, invert: Callable[[Hessian], Preconditioner]
     ) -> None:
-        table = table.for_target(target.index)
         self.target = target
-        self._table = table if table.counted is None else table.subset(table.counted)
-        self._weights = self._table.row_weights if table.weights.size else np.ones(table.n_rows)
+        self._table = table.for_target(target.index).counted_only()
+        self._weights = self._table.explicit_weights
         self._invert = invert
 
     def run(self, start: Point, before_pass: Callable[[], None]) -> None:
