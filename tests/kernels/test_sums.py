@@ -14,7 +14,7 @@ from tests.oracles import losses
 
 shapes = {
     "m": st.sampled_from([1, 3, 8, 15, 17, 32, 33, 255, 257, 600, 2051]),
-    "d": st.sampled_from([1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 70, 131]),
+    "d": st.sampled_from([1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 70, 131, 515]),
     "form": st.sampled_from(
         [
             np.array,
@@ -43,6 +43,7 @@ def test_gradient(name, **shape):
     table, X, Y, weights, rng = make(**shape)
     d, loss = X.shape[1], LOSSES[name](quantile=0.8).shape(0.3)
     center, thetas = rng.random(d), rng.standard_normal((2, d + 1))
+    thetas[:, :-1] *= rng.random(d) < rng.choice([0.02, 1.0])  # long rows then skip the zeros
     design = np.c_[X - center, np.ones(len(X))]
     r = design @ thetas.T - Y
     step = np.minimum(1e-6, 0.5 * np.minimum(abs(r), abs(abs(r) - 0.3)))  # short of any kink

@@ -23,6 +23,14 @@ def test_convergence_and_the_gap_hold_for_disguised_problems(first):
     assert len(warned) <= 1, warned
 
 
+@pytest.mark.parametrize("seeds", [range(60), range(60, 120), [1711]], ids=str)
+def test_the_same_holds_on_the_routes_of_large_tables(seeds):
+    for seed in seeds:
+        problem = draws.large_draw(seed)
+        found = draws.faults(problem, draws.fit(problem))
+        assert not (WRONG | {"warned"}).intersection(found), seed
+
+
 @pytest.mark.parametrize("seed", [6839, 7318, 7521, 9601])
 def test_draws_with_faint_directions_or_fill_values_beside_cancelling_terms(seed):
     problem = draws.draw(seed)

@@ -141,7 +141,7 @@ class Ladder:
                 yield Rung(matrix, self.hessian, None)
         elif plan.start == "rows":
             yield Rung(DIAGONAL, self.hessian, moments, _CHECKING_PASSES)
-            yield rungs.row_span(self.hessian, moments)
+            yield from rungs.row_span(self.hessian, moments)
         elif not self._penalty.is_smooth:
             yield from rungs.l1(self.hessian, moments, plan)
             if plan.moment_passes < math.inf and self._has_term_matrix:
@@ -149,7 +149,7 @@ class Ladder:
         else:
             yield from self._inexact_rungs(moments)
             if plan.is_short and plan.moment_passes < math.inf:
-                yield rungs.row_span(self.hessian, moments)
+                yield from rungs.row_span(self.hessian, moments)
             elif (exact := self.exact) is not None:
                 yield Rung(exact, self.hessian, moments if exact.is_diagonal else None)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from fastgd.data.moments import Moments
 from fastgd.data.source import is_mostly_empty
-from fastgd.solvers.optimum import row_space, sketch_sizes
+from fastgd.solvers.optimum import costs, row_space, sketch_sizes
 from fastgd.solvers.optimum.kinds import DIAGONAL, SHRINKING, SPARSE_SET, WORKING_SET, Kind, Rung
 from fastgd.solvers.optimum.preconditioners.block import Block
 from fastgd.solvers.optimum.preconditioners.frequent import FrequentBlock
@@ -20,14 +20,18 @@ _SPARSE_SET_PASSES = 30  # likewise, where each pass follows many steps on a wor
 # Without a penalty, only the exact matrix proves a fit. Up to this many passes, that is worth more
 # than what a sketch saves.
 _PROOF_PASSES = 400
+_SPAN_PASSES = 3  # what ``row_span`` costs for each row: a product with the Hessian in each round
+_SPAN_COPIES = 10  # of X in float64, which it holds at once
 
 
 def dense(hessian: Hessian, variances: Moments, plan: Strategy) -> Iterator[Rung]:
     """For dense terms and a smooth penalty: the diagonal if it may suffice, and then sketches."""
-    sketches = sketch_sizes.growing(hessian.source, hessian.coordinates.n_rows)
-    if not hessian.ridge and plan.moment_passes <= _PROOF_PASSES:
+    n_rows = hessian.coordinates.n_rows
+    sketches = sketch_sizes.growing(hessian.source, n_rows)
+    exact_passes = _SPAN_PASSES * n_rows if plan.is_short else plan.moment_passes
+    if not hessian.ridge and exact_passes <= _PROOF_PASSES:
         sketches = []
-    passes = [sketch.passes for sketch in sketches] + [plan.moment_passes]
+    passes = [sketch.passes for sketch in sketches] + [exact_passes]
     if plan.diagonal_passes < passes[0] or passes[0] == math.inf:
         yield Rung(DIAGONAL, hessian, variances, passes[0])
     for sketch, patience in zip(sketches, passes[1:], strict=True):
@@ -61,11 +65,13 @@ def l1(hessian: Hessian, variances: Moments, plan: Strategy) -> Iterator[Rung]:
     yield Rung(for_any_support, hessian, variances, plan.moment_passes)
 
 
-def row_span(hessian: Hessian, variances: Moments) -> Rung:
+def row_span(hessian: Hessian, variances: Moments) -> Iterator[Rung]:
     """The exact inverse for fewer rows than terms, as a block on the span of the rows."""
+    if not costs.fits_in_memory(8 * _SPAN_COPIES * hessian.coordinates.n_rows * variances.width):
+        return
     directions = functools.cache(functools.partial(row_space.orthonormal_rows, hessian))
 
     def construct(weighted: Hessian, moments: Moments) -> Block:
         return Block(weighted, moments, directions(), spans_rows=True)
 
-    return Rung(Kind(construct, is_exact=True), hessian, variances)
+    yield Rung(Kind(construct, is_exact=True), hessian, variances)
