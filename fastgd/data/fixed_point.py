@@ -1,7 +1,7 @@
 """A matrix rounded to 16 bits, for preconditioners: a quarter of float64's memory and time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -38,13 +38,19 @@ class FixedPoint:
     @classmethod
     def stacked(cls, blocks: Sequence[Self], n_jobs: int | None) -> Self:
         """The rows of the blocks, one after another."""
-        if len(blocks) == 1:
+        if len(blocks) == 1 and len(blocks[0].values) % ALIGNMENT == 0:
             return blocks[0]
         whole = cls.zeros(sum(block.n_rows for block in blocks), blocks[0].width, n_jobs)
         rows = slice(whole.n_rows)
         np.concatenate([block.values[: block.n_rows] for block in blocks], out=whole.values[rows])
         np.concatenate([block.scales[: block.n_rows] for block in blocks], out=whole.scales[rows])
         return whole
+
+    def trimmed(self) -> Self:
+        """A block for ``stacked`` alone, without the padding rows if they are most of it."""
+        if 2 * self.n_rows > len(self.values):
+            return self
+        return replace(self, values=self.values[: self.n_rows].copy())
 
     def every(self, step: int) -> Self:
         """A copy of every ``step``-th row."""

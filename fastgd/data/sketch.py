@@ -44,7 +44,7 @@ def _sketch_chunk(share: float, center: Floats, gains: Floats, chunk: Chunk) -> 
     factors = np.sqrt(table.explicit_weights)
 
     # Chunks must not share their random numbers, and have only their contents to tell them apart.
-    rng = np.random.default_rng(zlib.crc32(table.origin.tobytes()))
+    rng = np.random.default_rng(zlib.crc32(table.origin.tobytes() + table.y.tobytes()))
     size = min(m, math.floor(wanted + rng.random()))
     if not size:
         return []
@@ -57,7 +57,7 @@ def _sketch_chunk(share: float, center: Floats, gains: Floats, chunk: Chunk) -> 
     members = places % m
     factors = factors[members] * (places < m)
     members = table.rows[members] if table.rows.size else members
-    return [_combined(table, members, factors, center, gains)]
+    return [_combined(table, members, factors, center, gains).trimmed()]
 
 
 def _combined(

@@ -24,7 +24,7 @@ from fastgd.data.moments import MAX_MOMENT_WIDTH, Moments, surveyed
 from fastgd.data.polynomial import Basis
 from fastgd.data.source import Chunk, costs_on_cpu, is_mostly_empty, product_work
 from fastgd.kernels.covariance import SPARSE_FAR
-from fastgd.kernels.layouts import IN_ORDER, Columns, Data, Dense, Rows, Sparse
+from fastgd.kernels.layouts import Columns, Data, Dense, Rows, Sparse
 from fastgd.kernels.losses import SQUARED, LossShape
 from fastgd.kernels.machine.arrays import Floats, Indices, padded
 from fastgd.kernels.machine.simd import LANES
@@ -32,6 +32,7 @@ from fastgd.kernels.sums import exact, gradient, lengths, moments
 from fastgd.lazy import lazy
 
 T = TypeVar("T")
+_ALL_TERMS: Indices = np.empty(0, np.int64)  # as a support
 _PACKED_WIDTH = 512  # beyond it, a tile leaves the cache, and variances are quicker without one
 _GATHERED_SHARE = 1 / 16  # of the terms; with fewer that are not zero, only those are multiplied
 
@@ -41,7 +42,7 @@ def _support(thetas: Floats) -> Indices:
     is_used = np.logical_or.reduce(thetas[:, :-1] != 0)
     is_used[0] = True  # so that the list is not empty
     is_few = np.count_nonzero(is_used) < _GATHERED_SHARE * len(is_used)
-    return np.flatnonzero(is_used) if is_few else IN_ORDER
+    return np.flatnonzero(is_used) if is_few else _ALL_TERMS
 
 
 class Table(Selection):
@@ -167,7 +168,7 @@ class Table(Selection):
         at = center_for(X, center), uncentered(X, center, thetas), np.array(losses), slopes
         # Without slopes, NaN would go unseen in the columns that a support leaves out.
         is_long = slopes and type(X) is Dense and d > _PACKED_WIDTH
-        arguments = data, *at, _support(thetas) if is_long else IN_ORDER
+        arguments = data, *at, _support(thetas) if is_long else _ALL_TERMS
         sums = rows.total(gradient.gradient, arguments, shape, self.row_work * len(thetas))
         if not all_finite(sums[:, : d + gradient.SUM_UZ + 1]):
             self.check_values()

@@ -35,8 +35,8 @@ def _work(data: Data, order: Indices, team: Team, part: int, scratch: Scratch) -
     count, parts = team.board[COUNT], len(team.parts)
     first, last = count * part // parts, count * (part + 1) // parts
     span = Span(order, team.board[START] + first, last - first)
-    no_support, out = order[:0], team.parts[part : part + 1]
-    add_gradient(data, span, team.center, team.theta, team.loss, True, no_support, scratch, out)
+    all_terms, out = order[:0], team.parts[part : part + 1]
+    add_gradient(data, span, team.center, team.theta, team.loss, True, all_terms, scratch, out)
 
 
 @inline

@@ -230,7 +230,7 @@ def _add_sparse(X: Sparse, span: Span, at: _At, scratch: Scratch, out: Floats) -
             for place in places:
                 j, x = entry(X, place)
                 out[j] += u * x
-    return _derive_products(span.count, at, scratch)
+    return _derive_products(span.count, at, scratch)  # for the sums, which vectors add sooner
 
 
 @inline

@@ -18,7 +18,10 @@ ENTRY_WORK = 50  # scaling and copying a matrix, for each entry
 FACTOR_RATE = 60  # factoring n columns costs n ** 3 over this
 FIXED_POINT_RATE = 140  # the Gram matrix of n rows of k values in 16 bits costs n * n * k over this
 SKETCH_PASSES = 4  # reading the rows into a sketch, and rounding that again
-_COPIES = 4  # of an exact matrix: the threads' sums, or its scaled and its pivoted forms
+_COPIES = (
+    8  # of an exact matrix at the worst: its weighted, scaled and pivoted forms and null space
+)
+_NULL_PASSES = 2  # products with the Hessian, to measure one null direction on the rows
 
 
 def pass_cost(source: Source, n_rows: int) -> float:
@@ -37,12 +40,15 @@ def matrix_cost(source: Source, n_rows: int) -> float:
     d, costs = source.width, source.costs
     if d > MAX_MOMENT_WIDTH and (source.has_factors or not fits_in_memory(8 * _COPIES * d * d)):
         return math.inf
-    return n_rows * costs.products + costs.host * factor_cost(d)
+    cost = n_rows * costs.products + costs.host * factor_cost(d)
+    if d > max(n_rows, MAX_MOMENT_WIDTH):
+        cost += _NULL_PASSES * (d - n_rows) * n_rows * costs.read
+    return cost
 
 
 def row_matrix_cost(n_rows: int, width: int) -> float:
     """The same for the products of the rows with each other, which are taken from a copy."""
-    n_bytes = 8 * _COPIES * n_rows * (n_rows + width)
+    n_bytes = 8 * n_rows * (_COPIES * n_rows + width)
     if n_rows > MAX_MOMENT_WIDTH and not fits_in_memory(n_bytes):
         return math.inf
     return width * (SKETCH_PASSES * n_rows + product_work(n_rows, False)) + factor_cost(n_rows)
@@ -53,6 +59,11 @@ def sketch_cost(source: Source, n_rows: int, size: int) -> float:
     short, long = sorted([size, source.width])
     products = short * short * long / FIXED_POINT_RATE
     return SKETCH_PASSES * n_rows * source.costs.read + products + factor_cost(short)
+
+
+def largest_short_sketch(n_bytes: int, width: int) -> float:
+    """The inverse of ``sketch_bytes``, for fewer rows than terms."""
+    return (math.sqrt(width * width + 8 * n_bytes) - width) / 8
 
 
 def sketch_bytes(size: int, width: int) -> int:

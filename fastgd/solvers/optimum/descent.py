@@ -27,6 +27,7 @@ _STREAM_REFACTOR_COST = (
 _WORKING_SET_REFACTOR_COST = 2  # one pass for the diagonal, and one for the set
 _RESERVED_PASSES = 50  # of an ample budget, for the last resort
 _TRIAL_STEPS = 8  # of conjugate gradients, after which their rate is known
+_TRIAL_SHARE = 0.125  # of the next rung's cost is spent first too, since they often pause
 _MAX_RESTARTS = 4  # of conjugate gradients, whose updated value and gradient drift from the true
 _MAX_IDLE_STEPS = 4  # in a row that predict no more than rounding, before a stall
 _FIRST_DAMPING = 0.03  # as in ``hessian_weights``; tuned on the benchmarks
@@ -160,7 +161,8 @@ class Descent:
 
     def _is_hopeless(self, decreases: list[float], goal: float) -> bool:
         """Whether conjugate gradients, at their latest rate, would cost more than the next rung."""
-        if len(decreases) <= _TRIAL_STEPS or self.rung.kind.is_exact:
+        trial_steps = max(_TRIAL_STEPS, _TRIAL_SHARE * self.rung.patience)
+        if len(decreases) <= trial_steps or self.rung.kind.is_exact:
             return False
         recent = len(decreases) // 2
         rate = _rate(decreases[-1 - recent], decreases[-1], recent)

@@ -11,6 +11,7 @@ for any l2. The duality gap is half the squared residual of the system.
 import math
 
 import numpy as np
+from scipy.linalg import norm
 from scipy.sparse.linalg import LinearOperator, cg
 
 from fastgd.data.sketch import sketch
@@ -102,5 +103,5 @@ class _Dual:
         residual_error = coordinates.residual_error(theta)
         gap = stopping.widened(0.5 * unsolved.dot(unsolved), 0.5 * residual_error**2)
         # w is A' a only to within the rounding of its sums.
-        rounding = coordinates.summation_error * np.linalg.norm(a) * coordinates.sizes[:-1]
+        rounding = coordinates.summation_error * norm(a) * coordinates.sizes[:-1]
         return Estimate(theta, value, stopping.Gap(gap + penalty.value(rounding)))

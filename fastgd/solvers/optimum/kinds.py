@@ -35,7 +35,9 @@ class Kind:
 
 
 MATRIX = Kind(
-    lambda hessian, moments: factorize(hessian, moments).completed, is_diagonal=False, is_exact=True
+    lambda hessian, moments: factorize(hessian, moments).completion(),
+    is_diagonal=False,
+    is_exact=True,
 )
 L1_MATRIX = Kind(Cholesky, is_diagonal=False, is_exact=True)  # only its support is ever factored
 DIAGONAL = Kind(Diagonal, l1_method=OrthantWise, can_prove=False)
@@ -56,22 +58,25 @@ class Rung:
     incomplete: Factorization | None = None  # the same without its dropped terms, if computed
     _scaled: tuple[int, Preconditioner] | None = None
 
+    def _taken_moments(self) -> Moments:
+        self.moments = self.moments or self.hessian.moments(diagonal=self.kind.is_diagonal)
+        return self.moments
+
     def least_squares(self) -> Preconditioner:
         """The preconditioner for the squared error. The first call may take passes."""
         if self.built is None and self.incomplete is not None:
             self.built = self.incomplete.completed
         elif self.built is None:
-            self.moments = self.moments or self.hessian.moments(diagonal=self.kind.is_diagonal)
-            self.built = self.kind.construct(self.hessian, self.moments)
+            self.built = self.kind.construct(self.hessian, self._taken_moments())
         return self.built
 
     def for_curvature(self, curvature: float) -> Preconditioner:
         """One for a loss with about this second derivative in every row, up to a factor."""
-        plain = self.least_squares()
         power = round(math.log(curvature, 4))  # within a factor of 2 is near enough
         if not (self.hessian.ridge and power):
-            return plain
+            return self.least_squares()
         if self._scaled is None or self._scaled[0] != power:
+            self._scaled = None  # which frees its memory for the next
             scaled = replace(self.hessian, divisor=self.hessian.divisor / 4.0**power)
-            self._scaled = power, self.kind.construct(scaled, plain.moments)
+            self._scaled = power, self.kind.construct(scaled, self._taken_moments())
         return self._scaled[1]

@@ -63,12 +63,12 @@ class Ladder:
         split = self._splitter.split
         if split is not None and split.is_one_hot:
             return Kind(partial(eliminate_one_hot, split), is_exact=True)
-        return MATRIX if self._has_term_matrix else None
+        return MATRIX if self.has_term_matrix else None
 
     @property
     def exact_passes(self) -> float:
         """What an exact inverse costs, in passes."""
-        is_matrix = self._has_term_matrix and not self.hessian.source.has_factors
+        is_matrix = self.has_term_matrix and not self.hessian.source.has_factors
         return self.plan.moment_passes if is_matrix else _ELIMINATION_PASSES
 
     @property
@@ -98,7 +98,7 @@ class Ladder:
         return source.width <= MAX_MOMENT_WIDTH
 
     @property
-    def _has_term_matrix(self) -> bool:
+    def has_term_matrix(self) -> bool:
         """Whether the covariance matrix can be had, at least as the last resort."""
         if self.has_small_matrix or self.hessian.source.has_factors:
             return self.has_small_matrix
@@ -144,7 +144,7 @@ class Ladder:
             yield from rungs.row_span(self.hessian, moments)
         elif not self._penalty.is_smooth:
             yield from rungs.l1(self.hessian, moments, plan)
-            if plan.moment_passes < math.inf and self._has_term_matrix:
+            if plan.moment_passes < math.inf and self.has_term_matrix:
                 yield Rung(L1_MATRIX, self.hessian, None)
         else:
             yield from self._inexact_rungs(moments)

@@ -55,8 +55,8 @@ def _obstacle(problem: Problem, ladder: Ladder, reason: StopReason) -> Obstacle 
         return None
     if reason == "stalled" and not ladder.hessian.can_read:
         return "one_pass"
-    if reason == "max_iter" and problem.max_iter < AMPLE_PASSES:
+    if problem.max_iter < AMPLE_PASSES and (reason == "max_iter" or not ladder.has_matrix):
         return "passes"
-    if not ladder.has_matrix:
+    if problem.tol > 0 and not (ladder.has_matrix or ladder.has_term_matrix):
         return "width"
     return "rounding" if problem.objective.is_quadratic or ladder.has_interior_point else "memory"

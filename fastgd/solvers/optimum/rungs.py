@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from fastgd.data.moments import Moments
 from fastgd.data.source import is_mostly_empty
+from fastgd.kernels.covariance import FAR
 from fastgd.solvers.optimum import costs, row_space, sketch_sizes
 from fastgd.solvers.optimum.kinds import DIAGONAL, SHRINKING, SPARSE_SET, WORKING_SET, Kind, Rung
 from fastgd.solvers.optimum.preconditioners.block import Block
@@ -54,14 +55,17 @@ def sparse(
 
 def l1(hessian: Hessian, variances: Moments, plan: Strategy) -> Iterator[Rung]:
     """For an L1 penalty. Sparse passes are cheap, and sparse columns seldom much correlated."""
-    source = hessian.source
-    if plan.has_sparse_sets:
+    source, coordinates = hessian.source, hessian.coordinates
+    # Sparse sets centre their columns only after multiplying them, which cancels digits.
+    is_far = coordinates.free & (coordinates.magnitudes**2 > FAR * coordinates.spread**2)
+    has_sparse_sets = plan.has_sparse_sets and not is_far.any()
+    if has_sparse_sets:
         yield Rung(SPARSE_SET, hessian, variances, _SPARSE_SET_PASSES)
     elif is_mostly_empty(source):
         can_shrink = source.in_memory is not None and not source.has_factors
         yield Rung(SHRINKING if can_shrink else DIAGONAL, hessian, variances, _ORTHANT_WISE_PASSES)
     yield Rung(WORKING_SET, hessian, variances)
-    for_any_support = SPARSE_SET if plan.has_sparse_sets else DIAGONAL
+    for_any_support = SPARSE_SET if has_sparse_sets else DIAGONAL
     yield Rung(for_any_support, hessian, variances, plan.moment_passes)
 
 

@@ -48,9 +48,9 @@ def growing(source: Source, n_rows: int) -> list[Sketch]:
         n_bytes = costs.sketch_bytes(size, d)
         return n_bytes <= _WORKING_BYTES or costs.fits_in_memory(n_bytes)
 
-    # The products of s rows cost s * s * d, and the memory is 2 * s * d + 8 * s * s.
+    # The products of s rows cost s * s * d over the rate, and a pass costs n_rows * d.
     by_time = math.sqrt(_FIRST_PASSES * costs.FIXED_POINT_RATE * n_rows)
-    by_memory = (math.sqrt(d * d + 8 * _WORKING_BYTES) - d) / 8
+    by_memory = costs.largest_short_sketch(_WORKING_BYTES, d)
     longest = _SHORT_SHARE * min(n_rows, d)
     size = max(1, int(min(by_time, by_memory, longest)))
     has_full = fits(full.size)

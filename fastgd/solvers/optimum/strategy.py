@@ -25,6 +25,7 @@ _UNEVEN = 12  # times the mean squared length of a row, which no row of normal v
 _CACHED_ROWS = 2**15  # with more, threaded passes on rows beat one thread on columns
 _SKETCH_GAIN = 0.8  # like _SAMPLE_GAIN; a sketch also cannot prove what it finds
 _DESCENT_PASSES = 100  # the least max_iter with which descent replaces a small matrix
+_DESCENT_TOL = 1e-12  # and the least tol, since a matrix gains the last digits for nothing
 
 
 class Strategy(NamedTuple):
@@ -62,7 +63,9 @@ def choose(
         most = MAX_MOMENT_WIDTH if rows is None else _L1_LEVELS
         return Strategy("moments" if penalty.is_smooth or d <= most else "diagonal", ratio)
     if rows is None:  # passes are what count
-        return Strategy("moments" if is_small else "diagonal", ratio)
+        # Without a ridge the matrix would come next, so the diagonal is worth a trial.
+        expected = math.inf if penalty else 0.0
+        return Strategy("moments" if is_small else "diagonal", ratio, diagonal_passes=expected)
     if is_mostly_empty(source):
         return _for_sparse_rows(rows, objective, ratio, is_small)
     if not penalty.is_smooth and (d > max(m, _SMALL_L1_WIDTH) or not is_small):
@@ -77,9 +80,17 @@ def choose(
     sampled, passes = (0, 0) if is_short else _best_sample(rows, objective, tol)
     if sampled:
         exact = Strategy("sample", ratio, sampled, passes)
-    if max_iter >= _DESCENT_PASSES and _prefers_sketch(exact, rows, objective):
+    can_descend = max_iter >= _DESCENT_PASSES and tol >= _DESCENT_TOL
+    if can_descend and _prefers_sketch(exact, rows, objective):
         return _descent_or(exact, rows, objective, max_iter)
     return exact
+
+
+def with_rows_counted(plan: Strategy, source: Source, n_rows: int) -> Strategy:
+    """A stream's plan, with its matrix priced for the rows that the first pass has found."""
+    if plan.moment_passes == math.inf:
+        return plan
+    return plan._replace(moment_passes=matrix_cost(source, n_rows) / pass_cost(source, n_rows))
 
 
 def _is_short(source: Source, objective: Objective) -> bool:
@@ -102,8 +113,8 @@ def _for_sparse_rows(rows: Chunk, objective: Objective, ratio: float, is_small: 
     if is_small and ratio < (_SPARSE_PASSES if is_smooth else _SPARSE_L1_PASSES):
         return Strategy("moments", ratio)
     is_lasso = objective.loss.is_quadratic and not is_smooth
-    has_short_columns = rows.n_rows <= max(rows.width, _CACHED_ROWS)
-    has_sets = is_lasso and has_short_columns and rows.sparse_pattern() is not None
+    fits_cache = rows.n_rows <= max(rows.width, _CACHED_ROWS)
+    has_sets = is_lasso and fits_cache and rows.sparse_pattern() is not None
     return Strategy("diagonal", ratio, has_sparse_sets=has_sets)
 
 
@@ -132,7 +143,9 @@ def _descent_or(exact: Strategy, rows: Chunk, objective: Objective, max_iter: in
     expected = math.inf
     if table is not None:
         expected = diagonal_passes(table, ridge, objective.fit_intercept)
-    plan = Strategy("diagonal", exact.moment_passes, 0, 0, exact.is_short, expected)
+    plan = Strategy(
+        "diagonal", exact.moment_passes, is_short=exact.is_short, diagonal_passes=expected
+    )
     if not exact.is_short or exact.moment_passes == math.inf or max_iter < _DESCENT_PASSES:
         return plan
     if not ridge:  # only the exact matrix finds the shortest of the solutions

@@ -34,6 +34,8 @@ def survey(problem: Problem, before_pass: Callable[[], None]) -> Ladder:
     moments = problem.moments or problem.source.moments(diagonal=is_diagonal)
     if plan.start == "moments" and not moments.has_products:
         plan = plan._replace(start="diagonal")
+    if plan.start == "diagonal" and problem.source.resident is None:
+        plan = strategy.with_rows_counted(plan, problem.source, moments.n_rows)
     return from_moments(problem, before_pass, moments, plan)
 
 

@@ -124,6 +124,7 @@ class InteriorPoint:
                 iterate = self._step(iterate, system)
                 if system.inverse.is_assumed and system.inverse.error == math.inf:
                     break  # its iterations have run out, and the next system is harder still
+                del system  # so that two factorisations are never held at once
         return has_outliers
 
     def _start(self, theta: Floats, far: float) -> tuple[_Iterate, bool]:

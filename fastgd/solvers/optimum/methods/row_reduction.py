@@ -28,6 +28,7 @@ _CURVED_ROWS_PER_TERM = 6
 _CURVED_ROWS = 256  # beside those, for narrow tables
 _KEPT = 1.2  # times the curved rows
 _ROUNDS = 5  # each of which also keeps the rows that strayed in the last
+_FAR = 2.0  # times the largest residual of a usual kept row, beyond which one starts as an outlier
 _PROBES = 4
 _USUAL = 0.6  # the quantile of the rows' lengths; above the median, for the probes' noise
 _INNER_SHARE = 0.7  # of the tolerance, which leaves the rest to rows that stray
@@ -67,7 +68,7 @@ class RowReduction:
             if 2 * np.count_nonzero(is_kept) > m:
                 return
             before_pass()
-            inner = self._solve(self._reduced(is_kept, sides), theta, 2 * radius)
+            inner = self._solve(self._reduced(is_kept, sides), theta, _FAR * radius)
             before_pass()
             estimate, has_strayed = self._on_all_rows(inner, is_kept, sides)
             if estimate.gap.size < target.estimate.gap.size:
@@ -104,7 +105,7 @@ class RowReduction:
         return Table.read(terms, y, weights, table.n_jobs)
 
     def _solve(self, reduced: Table, theta: Floats, far: float) -> Estimate:
-        """The minimum on the reduced rows. The merged ones lie ``far`` from the kink."""
+        """The minimum on the reduced rows. Residuals beyond ``far`` are those of merged rows."""
         inner = copy.copy(self.target)
         inner.tolerance = replace(inner.tolerance, tol=_INNER_SHARE * inner.tolerance.tol)
         residuals = reduced.residuals(inner.coordinates.center, theta[None])[:, 0]

@@ -42,8 +42,16 @@ class Factorization(Preconditioner):
     def _magnitudes(self) -> Floats:
         """``Coordinates.magnitudes``, or the terms' sizes under these weights where larger."""
 
-    @lazy
+    @property
     def completed(self) -> Preconditioner:
+        """The result of ``completion``, which is kept if it took passes."""
+        return self._completed if self.factor.dropped.size else self
+
+    @lazy
+    def _completed(self) -> Preconditioner:
+        return self.completion()  # a reference cycle, which only the garbage collector frees
+
+    def completion(self) -> Preconditioner:
         """The preconditioner that also covers the dropped terms. It may take passes."""
         if not self.factor.dropped.size:
             return self
