@@ -96,7 +96,7 @@ CASES = {
     "GDRegressor huber": Case(RAW, _fit("GDRegressor", loss="huber")),
     "GDRegressor quantile": Case(RAW, _fit("GDRegressor", loss="quantile")),
     "GDRegressor sketch": Case(FOURIER, _fit("GDRegressor", alpha=1e-6)),
-    "GDRegressor short ridge": Case(FOURIER._replace(rows=600), _fit("GDRegressor", alpha=1e-6)),
+    "GDRegressor short ridge": Case(FOURIER._replace(rows=800), _fit("GDRegressor", alpha=1e-6)),
     "GDRegressor short lasso": Case(SHORT, _fit("GDRegressor", penalty="l1", alpha=0.2)),
     "GDRegressor sparse lasso": Case(SPARSE_SHORT, _fit("GDRegressor", penalty="l1", alpha=0.01)),
     "GDRegressor wide quantile": Case(FEW_ROWS, _fit("GDRegressor", loss="quantile")),

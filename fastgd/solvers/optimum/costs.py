@@ -57,8 +57,9 @@ def row_matrix_cost(n_rows: int, width: int) -> float:
 def sketch_cost(source: Source, n_rows: int, size: int) -> float:
     """The cost of a sketch of this many rows, and of factoring its smaller Gram matrix."""
     short, long = sorted([size, source.width])
-    products = short * short * long / FIXED_POINT_RATE
-    return SKETCH_PASSES * n_rows * source.costs.read + products + factor_cost(short)
+    gram = short * short * long / FIXED_POINT_RATE
+    factor = short**3 / FACTOR_RATE  # in place, with no scaled copy
+    return SKETCH_PASSES * n_rows * source.costs.read + gram + factor + CALL
 
 
 def largest_short_sketch(n_bytes: int, width: int) -> float:

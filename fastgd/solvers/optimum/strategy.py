@@ -23,7 +23,7 @@ _SAMPLE_GAIN = 0.85  # a sample must cost under this share of the whole matrix, 
 _ROWS_PER_TERM = 4  # the fewest in a sample, which leave its eigenvalues within a factor of 9
 _UNEVEN = 12  # times the mean squared length of a row, which no row of normal values reaches
 _CACHED_ROWS = 2**15  # with more, threaded passes on rows beat one thread on columns
-_SKETCH_GAIN = 0.8  # like _SAMPLE_GAIN; a sketch also cannot prove what it finds
+_LEAST_SKETCHED = 700  # rows and terms; a smaller matrix takes milliseconds, and is exact
 _DESCENT_PASSES = 100  # the least max_iter with which descent replaces a small matrix
 _DESCENT_TOL = 1e-12  # and the least tol, since a matrix gains the last digits for nothing
 
@@ -125,8 +125,10 @@ def _prefers_sketch(exact: Strategy, rows: Chunk, objective: Objective) -> bool:
     """
     if not (objective.is_quadratic and objective.penalty and rows.in_memory is not None):
         return False
+    if min(rows.n_rows, rows.width) < _LEAST_SKETCHED:
+        return False
     sketch = sketch_sizes.full_rank(rows, rows.n_rows)
-    return sketch.passes < _SKETCH_GAIN * _passes_of(exact, rows)
+    return sketch.passes < _passes_of(exact, rows)
 
 
 def _passes_of(plan: Strategy, rows: Chunk) -> float:
