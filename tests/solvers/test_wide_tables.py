@@ -150,12 +150,12 @@ def test_lasso_with_far_more_columns_than_rows(rng, workload, options, share):
     assert model.n_iter_ < 30
 
 
-@pytest.mark.parametrize("row", [0, 99])
-@pytest.mark.parametrize("options", [{"penalty": "l1"}, {"penalty": "l2"}], ids=str)
-def test_a_gap_in_a_long_row_is_named(rng, options, row):
+@pytest.mark.parametrize("cell", [np.nan, np.inf, 1e200])
+@pytest.mark.parametrize("options", [{"penalty": "l1"}, {"loss": "huber"}], ids=str)
+def test_a_bad_cell_in_a_long_row_is_named(rng, options, cell):
     X, y = rng.standard_normal((100, 5001)), rng.standard_normal(100)
-    X[row, 5000] = np.nan
-    with pytest.raises(ValueError, match=f"{row}.*5000|5000.*{row}"):
+    X[99, 5000] = cell
+    with pytest.raises(ValueError, match=r"99.*5000|5000.*99"):
         GDRegressor(alpha=0.1, **options).fit(X, y)
 
 

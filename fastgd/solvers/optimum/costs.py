@@ -18,9 +18,7 @@ ENTRY_WORK = 50  # scaling and copying a matrix, for each entry
 FACTOR_RATE = 60  # factoring n columns costs n ** 3 over this
 FIXED_POINT_RATE = 140  # the Gram matrix of n rows of k values in 16 bits costs n * n * k over this
 SKETCH_PASSES = 4  # reading the rows into a sketch, and rounding that again
-_COPIES = (
-    8  # of an exact matrix at the worst: its weighted, scaled and pivoted forms and null space
-)
+_COPIES = 8  # of an exact matrix at worst: weighted, scaled and pivoted, and with its null space
 _NULL_PASSES = 2  # products with the Hessian, to measure one null direction on the rows
 
 

@@ -7,7 +7,7 @@ from fastgd.data.source import Source
 from fastgd.solvers.optimum import costs
 from fastgd.solvers.optimum.spectrum import REDUCTION
 
-_WORKING_BYTES = 800 * 10**6  # more than this is taken only for the largest sketch that fits
+_WORKING_BYTES = 800 * 10**6  # a larger short sketch is taken only if none of full rank fits
 _FIRST_PASSES = 8  # what the first short sketch may cost: a fraction of the descent that follows
 _SHORT_PASSES = 50  # what descent commonly takes with a short sketch
 _SHORT_SHARE = 0.7  # of the terms or rows; nearer to square, a sketch is ill-conditioned itself

@@ -17,11 +17,12 @@ REDUCTION = 1e-12  # of the gap, from a best constant to the default tolerance
 def diagonal_passes(table: Table, ridge: float, fit_intercept: bool) -> float:
     """About the passes that conjugate gradients take on dense rows with a diagonal."""
     m, d = table.n_rows, table.width
-    rows = table.spread(_ROWS, 8).dense_terms()
-    if len(rows) <= 2 * _OUTLIERS:
-        return 2.0 * len(rows)
-    rows = rows - rows.mean(axis=0) * fit_intercept
-    squares = np.einsum("ij,ij->j", rows, rows) / len(rows)
+    sample = table.spread(_ROWS, 8)
+    if sample.n_rows <= 2 * _OUTLIERS:
+        return 2.0 * sample.n_rows
+    moments = sample.moments(diagonal=True)  # which also refuses unusable values
+    rows = sample.dense_terms() - moments.mean[:d] * fit_intercept
+    squares = moments.variance[:d] if fit_intercept else moments.magnitudes**2
     gains = reciprocals(squares + ridge)
     rows *= np.sqrt(gains)
     values, vectors = np.linalg.eigh(rows @ rows.T)
