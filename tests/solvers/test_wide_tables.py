@@ -217,3 +217,14 @@ def test_a_sparse_lasso_is_the_same_for_a_column_far_from_zero(rng):
         for start in (0.0, 1.7e9)
     ]
     assert fits[1].loss_history_[-1] == pytest.approx(fits[0].loss_history_[-1], rel=2e-9)
+
+
+def test_a_common_factor_costs_a_diagonal_few_more_passes(monkeypatch, rng):
+    monkeypatch.setattr("fastgd.solvers.optimum.strategy._prefers_sketch", lambda *_: True)
+    monkeypatch.setattr("fastgd.solvers.optimum.strategy.diagonal_passes", lambda *_: 0.0)
+    monkeypatch.setattr(sketch_sizes, "growing", lambda *_: [sketch_sizes.Sketch(4000, 500.0)])
+    X, y = Workload("normal", 4000, 1000).make()
+    X = X + 5 * rng.standard_normal((4000, 1))
+    model = GDRegressor(alpha=0.1).fit(X, y)
+    assert model.n_iter_ < 35
+    assert_optimal(model, X, y)

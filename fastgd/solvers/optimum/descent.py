@@ -165,8 +165,9 @@ class Descent:
         if len(decreases) <= trial_steps or self.rung.kind.is_exact:
             return False
         recent = len(decreases) // 2
-        rate = _rate(decreases[-1 - recent], decreases[-1], recent)
-        return rate < 1 and decreases[-1] * rate**self.rung.patience > goal > 0
+        least = min(decreases)  # since they do not fall at every step
+        rate = _rate(min(decreases[:-recent]), least, recent)
+        return rate < 1 and least * rate**self.rung.patience > goal > 0
 
     def _climb(self) -> bool:
         if self.ladder.rung(self._level + 1) is None:

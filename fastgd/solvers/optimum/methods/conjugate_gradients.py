@@ -9,6 +9,8 @@ from fastgd.solvers.optimum.methods.base import Method
 from fastgd.solvers.optimum.point import Point
 from fastgd.solvers.optimum.target import Evaluating, Target
 
+_LEAST_SHRINK = 0.5  # of the trial step, from one step to the next
+
 
 class ConjugateGradients(Method):
     """The Hestenes-Stiefel form: p = -z + (y . z) / (y . s) * s, with z = M^-1 g.
@@ -42,7 +44,9 @@ class ConjugateGradients(Method):
             return 0.0
         self.point = _interpolated(self.target, point, trial, step, share)
         self._last = step, change
-        self.scale *= share  # so that the next trial lands near the lowest point
+        # The next trial should land near the lowest point. One that falls far short is worse than
+        # one that overshoots, since extrapolation multiplies the errors of the gradients.
+        self.scale *= max(share, _LEAST_SHRINK)
         return share
 
 
