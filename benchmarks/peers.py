@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import logging
 import os
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -16,6 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+logging.disable(logging.INFO)  # one peer turns it on for all, and others then log every call
 _pool = ThreadPoolExecutor(THREADS)
 
 
