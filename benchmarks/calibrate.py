@@ -45,7 +45,7 @@ def measurements(m: int = 16_000, d: int = 3000, sparse: Workload = SPARSE) -> I
     yield "source.FLOAT32_SHARE", source.FLOAT32_SHARE, best(table.rough_moments) / exact
 
     def rounded() -> Any:
-        return sketch(table, 1.0, np.zeros(d), np.ones(d), -1).transposed()
+        return sketch(table, 1.0, np.zeros(d), np.ones(d)).transposed()
 
     yield "costs.SKETCH_PASSES", costs.SKETCH_PASSES, best(rounded) / one_pass
     terms = rounded()

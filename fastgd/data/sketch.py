@@ -23,15 +23,14 @@ _TASK_VALUES = 2**20  # of A, for one thread at a time. Rows that are not ``Dens
 _LEAST_TASK = 8  # rows of S, so that columns are read by whole cache lines
 
 
-def sketch(
-    source: Source, share: float, center: Floats, gains: Floats, n_jobs: int | None
-) -> FixedPoint:
+def sketch(source: Source, share: float, center: Floats, gains: Floats) -> FixedPoint:
     """The rows sqrt(weight) * gains * (x - center), combined into this share of their number.
 
     This is one pass. With a share of 1, the result is the rows that have weight, in their order.
     """
     blocks = source.reduce(partial(_sketch_chunk, share, center, gains))
-    return FixedPoint.stacked(blocks or [FixedPoint.zeros(1, len(gains), n_jobs)], n_jobs)
+    blocks = blocks or [FixedPoint.zeros(1, len(gains), source.n_jobs)]
+    return FixedPoint.stacked(blocks, source.n_jobs)
 
 
 def _sketch_chunk(share: float, center: Floats, gains: Floats, chunk: Chunk) -> list[FixedPoint]:

@@ -23,7 +23,7 @@ def as_floats(A):
 def rounded(X, weights=None, share=1.0, n_jobs=-1):
     d = X.shape[1]
     table = Table.read(X, np.zeros(X.shape[0]), weights, n_jobs)
-    return sketch(table, share, np.zeros(d), np.ones(d), n_jobs)
+    return sketch(table, share, np.zeros(d), np.ones(d))
 
 
 def assert_rounded(found, exact):
@@ -64,7 +64,7 @@ def test_a_sketch_keeps_the_products_of_a_rare_term(rng, chunk_rows):
     X = np.c_[rng.standard_normal((6000, 5)), np.arange(6000) % 100 == 0]
     parts = np.split(X, range(chunk_rows, len(X), chunk_rows))
     source = Stream([(part, part[:, 0]) for part in parts], 1, GDRegressor()._new_reader)
-    S = as_floats(sketch(source, 0.2, np.zeros(6), np.ones(6), 1))
+    S = as_floats(sketch(source, 0.2, np.zeros(6), np.ones(6)))
     assert len(S) == pytest.approx(1200, rel=0.1)
     ratios = np.linalg.eigvals(np.linalg.solve(X.T @ X, S.T @ S)).real
     assert 0.7 < ratios.min() <= ratios.max() < 1.4

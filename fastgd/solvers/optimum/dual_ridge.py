@@ -51,7 +51,7 @@ class _Dual:
         self._roots = np.sqrt(table.explicit_weights / coordinates.weight)
         hessian.before_pass()
         gains = coordinates.free[:-1] / math.sqrt(coordinates.weight)
-        rounded = sketch(table, 1.0, coordinates.center, gains, hessian.n_jobs)
+        rounded = sketch(table, 1.0, coordinates.center, gains)
         shift = hessian.ridge + ROUNDING_VARIANCE * rounded.squared_lengths
         self._factor = GramFactor(rounded, shift)
 

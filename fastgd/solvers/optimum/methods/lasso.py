@@ -19,9 +19,7 @@ _SWEEP_WORK = 2**26  # products that a round may spend on sweeps
 _SOLVE_WORK = 2**30  # and on factorisations
 _MAX_INVERSE = 1e7  # a larger diagonal entry of the inverse would cost a downdate half its digits
 _MAX_HELD = 64  # downdates, or a quarter of the columns, after which a new factor is cheaper
-_LEAST_SOLVES = (
-    3  # in a round: one to find that columns are collinear, one to drop some, one to end
-)
+_LEAST_SOLVES = 3  # in a round: to find that columns are collinear, to drop some, and to finish
 # With more coefficients than rows, many must go. This ridge lets one factorisation drop them all.
 _WALKING_RIDGE = 10 / _MAX_INVERSE
 _Ending = Literal["arrived", "collinear", "unfinished"]

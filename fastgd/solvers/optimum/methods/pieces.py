@@ -10,13 +10,19 @@ The argument t is the residual or the coefficient. Stacked, the arguments are B 
 import numpy as np
 
 from fastgd.data.memory.table import Table
-from fastgd.kernels.losses import HUGE, derive, value
+from fastgd.kernels.losses import HUGE, LossShape, derive, value
 from fastgd.kernels.machine.arrays import Floats
 from fastgd.solvers.optimum.preconditioners.hessian import Hessian
 from fastgd.solvers.optimum.target import Target
 
 SIGNS = np.array([[1.0], [-1.0]])  # how the slacks, u - low and high - u, move with u
 _REGULARIZATION = 1e-14  # late weights span so many decades that any more would hide directions
+
+
+def row_losses(residuals: Floats, shape: LossShape) -> Floats:
+    """The loss of each residual."""
+    z, u = derive(residuals, shape)
+    return value(u * z, u * u, shape)
 
 
 class Pieces:
@@ -87,11 +93,8 @@ class Pieces:
 
     def objective(self, theta: Floats, arguments: Floats) -> float:
         """The objective at theta, whose arguments these are."""
-        shape = self.target.shape
-        z, u = derive(arguments[: len(self.shares)], shape)
-        return float(self.shares.dot(value(u * z, u * u, shape))) + self.target.penalty.value(
-            theta[:-1]
-        )
+        losses = row_losses(arguments[: len(self.shares)], self.target.shape)
+        return float(self.shares.dot(losses)) + self.target.penalty.value(theta[:-1])
 
     def fenchel_gap(
         self, arguments: Floats, duals: Floats, slacks: Floats, error: float = 0.0

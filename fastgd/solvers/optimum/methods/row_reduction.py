@@ -12,11 +12,12 @@ from dataclasses import replace
 import numpy as np
 
 from fastgd.data.memory.table import Table
-from fastgd.kernels.losses import derive, value
+from fastgd.kernels.losses import derive
 from fastgd.kernels.machine.arrays import EPS, Array, Floats, Mask
 from fastgd.solvers.optimum.methods.interior_point import InteriorPoint
+from fastgd.solvers.optimum.methods.pieces import row_losses
 from fastgd.solvers.optimum.point import Point
-from fastgd.solvers.optimum.preconditioners.base import Preconditioner
+from fastgd.solvers.optimum.preconditioners.base import Preconditioner, probes
 from fastgd.solvers.optimum.preconditioners.diagonal import reciprocals
 from fastgd.solvers.optimum.preconditioners.hessian import Hessian
 from fastgd.solvers.optimum.stopping import Gap
@@ -29,7 +30,6 @@ _CURVED_ROWS = 256  # beside those, for narrow tables
 _KEPT = 1.2  # times the curved rows
 _ROUNDS = 5  # each of which also keeps the rows that strayed in the last
 _FAR = 2.0  # times the largest residual of a usual kept row, beyond which one starts as an outlier
-_PROBES = 4
 _USUAL = 0.6  # the quantile of the rows' lengths; above the median, for the probes' noise
 _INNER_SHARE = 0.7  # of the tolerance, which leaves the rest to rows that stray
 
@@ -86,9 +86,8 @@ class RowReduction:
         That goes by the length of the standardised row, which random probes estimate in one pass.
         """
         coordinates = self.target.coordinates
-        shape = _PROBES, len(coordinates.spread)
-        probes = np.random.default_rng(0).standard_normal(shape) * reciprocals(coordinates.spread)
-        images = self._table.without_targets().residuals(coordinates.center, probes)
+        thetas = probes(len(coordinates.spread)) * reciprocals(coordinates.spread)
+        images = self._table.without_targets().residuals(coordinates.center, thetas)
         lengths = np.sqrt(np.einsum("ij,ij->i", images, images))
         return np.maximum(1.0, lengths / (float(np.quantile(lengths, _USUAL)) or 1.0))
 
@@ -114,12 +113,9 @@ class RowReduction:
         method.run(far, lambda: None, lambda: None)
         return inner.estimate
 
-    def _losses(self, residuals: Floats) -> Floats:
-        z, u = derive(residuals, self.target.shape)
-        return value(u * z, u * u, self.target.shape)
-
     def _objective(self, theta: Floats, residuals: Floats, weights: Floats) -> float:
-        mean = weights.dot(self._losses(residuals)) / self.target.coordinates.weight
+        losses = row_losses(residuals, self.target.shape)
+        mean = weights.dot(losses) / self.target.coordinates.weight
         return float(mean) + self.target.penalty.value(theta[:-1])
 
     def _on_all_rows(self, inner: Estimate, is_kept: Mask, sides: Array) -> tuple[Estimate, Mask]:
@@ -129,7 +125,7 @@ class RowReduction:
         has_strayed = ~is_kept & (np.sign(derive(residuals, shape)[0]) != sides)
         strayed, side = residuals[has_strayed], sides[has_strayed]
         slopes = np.where(side > 0, shape.high, shape.low) * (side != 0)
-        excess = self._losses(strayed) - slopes * (strayed - side * shape.dead)
+        excess = row_losses(strayed, shape) - slopes * (strayed - side * shape.dead)
         gap = inner.gap.size + self._weights[has_strayed].dot(excess) / coordinates.weight
         # A mean is rounded at the size of the values, before they are centred.
         gap += shape.upper_bound(EPS * float(np.abs(inner.theta).dot(coordinates.magnitudes)))

@@ -11,7 +11,7 @@ from fastgd.kernels import sparse_lasso
 from fastgd.kernels.machine.arrays import Floats, Indices
 from fastgd.solvers.optimum.methods import screening
 from fastgd.solvers.optimum.methods.base import Method
-from fastgd.solvers.optimum.methods.line_search import wolfe_search
+from fastgd.solvers.optimum.methods.line_search import within, wolfe_search
 from fastgd.solvers.optimum.preconditioners.diagonal import Diagonal
 from fastgd.solvers.optimum.target import Evaluating
 
@@ -19,7 +19,7 @@ _NEWCOMERS = 2000  # that may enter at once, beyond as many as the support has
 # The share of the largest KKT violation that a step leaves: while others wait to enter, and after.
 _EARLY_SHARE, _LATE_SHARE = 0.1, 1e-3
 _MARGIN = 0.25  # the duality gap has up to four parts of the size of violation * |w|
-_MAX_STEPS = 300  # on one set
+_STEPS = 20, 300  # on one set: at least and at most
 _MAX_WORK = 2**28  # stored values times steps on one set, which Ctrl-C has to wait for
 _SMALL_TABLE = 2**22  # stored values, up to which all the columns are copied, once
 
@@ -66,7 +66,7 @@ class SparseWorkingSet(Method):
         )
         images, vectors = np.zeros((2, columns.shape[0] + 1)), np.zeros((2, len(terms)))
         state = sparse_lasso.State(start.copy(), images[0], vectors[0], vectors[1], images[1])
-        max_steps = max(20, min(_MAX_STEPS, _MAX_WORK // max(1, columns.nnz)))
+        max_steps = int(within(_MAX_WORK // max(1, columns.nnz), *_STEPS))
         sparse_lasso.descend(model, state, self._goal(terms), max_steps)
         return state.w
 

@@ -91,7 +91,7 @@ class Sketched(Preconditioner):
         hessian.before_pass()
         share = min(1.0, size / coordinates.n_rows)
         at = coordinates.center + self._mean, self._gains / math.sqrt(hessian.divisor)
-        S = sketch(hessian.source, share, *at, hessian.n_jobs)
+        S = sketch(hessian.source, share, *at)
         # S is rounded twice. Below the curvature that this adds, it tells nothing of H.
         noise = 2 * ROUNDING_VARIANCE * max(1.0, d / S.n_rows)
         self._rows: FixedPoint | None = None
